@@ -1,0 +1,1 @@
+"""SYCL's runtime model for Python."""

@@ -1,0 +1,369 @@
+"""The typed, structured form of a kernel: what one work-item does.
+
+Python's and NumPy's rules are spelt out before this form: helpers are inlined, tuples and complex
+numbers are split into scalars, indices are flat offsets, and each conversion is a `Cast`. Both
+operands of an operation have one type. Expressions have no effects, though `Load` sees the
+statements before it. A variable is zero until it is assigned.
+
+float16 and bfloat16 are only held, loaded, stored, selected, cast and bit-cast: their arithmetic
+is float32's, with a cast after each step.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, TypeAlias
+
+
+class Type(StrEnum):
+    """A scalar type, under NumPy's name. A bool takes one byte in memory, true if not zero."""
+
+    BOOL = "bool"
+    I8 = "int8"
+    I16 = "int16"
+    I32 = "int32"
+    I64 = "int64"
+    U8 = "uint8"
+    U16 = "uint16"
+    U32 = "uint32"
+    U64 = "uint64"
+    F16 = "float16"
+    BF16 = "bfloat16"
+    F32 = "float32"
+    F64 = "float64"
+
+    @property
+    def bits(self) -> int:
+        """The width in memory."""
+        return 8 if self is Type.BOOL else int(self.value.lstrip("abfilnotu"))
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self.value
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether this is a signed integer type."""
+        return self.value.startswith("int")
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """An array as a run of elements. A complex array is a run of its parts."""
+
+    name: str
+    """Unique in the function, and made of ASCII letters, digits and underscores."""
+    type: Type
+    space: Literal["global", "local", "private"]
+    slot: int = -1
+    """Where global memory's address is."""
+    count: int = 0
+    """How many elements local or private memory has. They start with any value."""
+    align: int = 0
+    """A power of two that divides the address, where more than the element's size is known."""
+    overlaps: bool = False
+    """It may share bytes with other memory that has this flag, and with none that lacks it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reduction:
+    """An accumulator over all work-items, whose result replaces the value at a slot's address."""
+
+    name: str
+    type: Type
+    op: Literal["sum", "prod", "min", "max"]
+    """As the `Binary` operations add, mul, min and max. On bool, "or" and "and" as in NumPy."""
+    slot: int
+    offset: int = 0
+    """Elements past the address: 1 for the imaginary part of a complex sum."""
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    type: Type
+    value: bool | int | float
+
+
+@dataclass(frozen=True, slots=True)
+class Var:
+    """A work-item's own variable. Its name is unique, of ASCII letters, digits and underscores."""
+
+    type: Type
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """The low bytes of an argument slot."""
+
+    type: Type
+    index: int
+    extent: bool = False
+    """It is an extent: not negative, and below 2**31 in a `small` function."""
+    multiple_of: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Id:
+    """A work-item's place. `dim` counts from the slowest dimension.
+
+    The range's extents are the first slots, and a group's are constants. A sub-group is a run of
+    `Target.subgroup_size` items of a group, in the order of their flat local index.
+    """
+
+    kind: Literal["global", "local", "group"]
+    dim: int
+    type: Type = Type.I64
+
+
+@dataclass(frozen=True, slots=True)
+class Unary:
+    """neg and abs wrap on integers. not is bitwise, and takes bool too. The rest take floats.
+
+    sqrt is correctly rounded where the device can do so, and rint rounds halves to even.
+    """
+
+    type: Type
+    op: Literal["neg", "abs", "not", "sqrt", "floor", "ceil", "trunc", "rint"]
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    """An operation on two values of its own type. Integers wrap, and a multiply-add may fuse.
+
+    - div and rem on integers truncate, and never get a divisor of 0 or an overflowing pair from
+      a work-item that reaches them. On floats there is only div.
+    - shl and shr get a count below the type's width. shr is arithmetic on signed types.
+    - min and max on floats give NaN if either side is NaN, and either zero for 0.0 and -0.0.
+    - and, or and xor take integers and bool. copysign takes floats.
+    - mulhi is the upper half of an unsigned product.
+    """
+
+    type: Type
+    op: Literal[
+        "add", "sub", "mul", "div", "rem", "mulhi", "and", "or", "xor", "shl", "shr",
+        "min", "max", "copysign",
+    ]  # fmt: skip
+    left: Expr
+    right: Expr
+    exact: bool = False
+    """On integers: the result does not wrap, as in the offset of a valid index.
+    On floats: the step is rounded by itself, and must not fuse with another."""
+
+
+@dataclass(frozen=True, slots=True)
+class Compare:
+    """With a NaN on either side only ne is true."""
+
+    op: Literal["eq", "ne", "lt", "le", "gt", "ge"]
+    left: Expr
+    right: Expr
+    type: Type = Type.BOOL
+
+
+@dataclass(frozen=True, slots=True)
+class Select:
+    """Both sides are evaluated."""
+
+    type: Type
+    condition: Expr
+    if_true: Expr
+    if_false: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Cast:
+    """Integers wrap. A float saturates to an integer, NaN to 0. To bool is `!= 0`."""
+
+    type: Type
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Bitcast:
+    type: Type
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Math:
+    """fma, or a function in `Target.math` under C's name, on float32 or float64."""
+
+    type: Type
+    name: str
+    arguments: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """`offset` is an int64 count of elements, which may be negative."""
+
+    type: Type
+    memory: Memory
+    offset: Expr
+
+
+Expr: TypeAlias = (
+    Const | Var | Slot | Id | Unary | Binary | Compare | Select | Cast | Bitcast | Math | Load
+)
+
+
+@dataclass(slots=True)
+class Assign:
+    var: Var
+    value: Expr
+
+
+@dataclass(slots=True)
+class Store:
+    memory: Memory
+    offset: Expr
+    value: Expr
+
+
+@dataclass(slots=True)
+class Atomic:
+    """A relaxed update of a 32 or 64 bit element of global or local memory, giving its old value.
+
+    compare_exchange compares bits, and stores `value` if they equal `expected`.
+    """
+
+    result: Var | None
+    op: Literal["add", "min", "max", "and", "or", "xor", "exchange", "compare_exchange"]
+    memory: Memory
+    offset: Expr
+    value: Expr
+    expected: Expr | None = None
+
+
+@dataclass(slots=True)
+class Combine:
+    reduction: Reduction
+    value: Expr
+
+
+@dataclass(slots=True)
+class If:
+    condition: Expr
+    then: list[Stmt]
+    otherwise: list[Stmt] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Block:
+    """A body that `Exit` can leave: what `continue` and `return` become."""
+
+    label: str
+    body: list[Stmt]
+
+
+@dataclass(slots=True)
+class Loop:
+    """Repeat the body until an `Exit` leaves it."""
+
+    label: str
+    body: list[Stmt]
+
+
+@dataclass(slots=True)
+class For:
+    """Count an int64 `var` from `start` towards `stop`, as `range` does.
+
+    The bounds are evaluated once. `step` is not 0. Only this statement assigns `var`, and only
+    its body reads it.
+    """
+
+    label: str
+    var: Var
+    start: Expr
+    stop: Expr
+    step: int
+    body: list[Stmt]
+
+
+@dataclass(slots=True)
+class Exit:
+    """Go on after the enclosing `Block`, `Loop` or `For` with this label. It ends its list."""
+
+    label: str
+
+
+@dataclass(slots=True)
+class Barrier:
+    """Wait for the whole group, and see its writes to local and global memory."""
+
+    where: str = ""
+    """The file and line, for messages."""
+
+
+@dataclass(slots=True)
+class Collective:
+    """An operation that the whole group reaches (or the whole sub-group, for sub-group kinds).
+
+    - reduce, inclusive_scan and exclusive_scan fold `value` with `op`, in flat local order.
+    - broadcast gives the `value` of the item whose flat local index is `source`.
+    - subgroup_shuffle gives the `value` of the lane `source`, which may differ from item to item.
+    - subgroup_any and subgroup_all vote on a bool.
+
+    A `source` is an int64 within its group or sub-group.
+    """
+
+    result: Var
+    kind: Literal[
+        "reduce", "inclusive_scan", "exclusive_scan", "broadcast",
+        "subgroup_shuffle", "subgroup_any", "subgroup_all",
+    ]  # fmt: skip
+    value: Expr
+    op: Literal["sum", "prod", "min", "max"] | None = None
+    source: Expr | None = None
+    where: str = ""
+
+
+@dataclass(slots=True)
+class Foreign:
+    """Call a symbol that only the target has, or run its inline assembly, once a work-item.
+
+    A `Memory` with an offset stands for that element's address. Where the symbol or the text is
+    wrong, the target raises `CompileError` with `where`.
+    """
+
+    result: Var | None
+    kind: Literal["extern", "asm"]
+    text: str
+    arguments: tuple[Expr | tuple[Memory, Expr], ...]
+    constraints: str = ""
+    where: str = ""
+
+
+Stmt: TypeAlias = (
+    Assign | Store | Atomic | Combine | If | Block | Loop | For | Exit | Barrier | Collective
+    | Foreign
+)  # fmt: skip
+
+
+@dataclass(slots=True)
+class Function:
+    """A kernel for one signature and one target. Equal reprs mean equal code."""
+
+    name: str
+    """The Python name, made safe as a symbol."""
+    ndim: int
+    local_size: tuple[int, ...] | None
+    small: bool
+    """The item count, and every valid offset in bytes, fit an int32."""
+    slots: int
+    """How many slots the range and the arguments take. Scratch memory's address comes next."""
+    memories: list[Memory]
+    """The report, if any, is global memory whose `slot` is `REPORT_SLOT`."""
+    reductions: list[Reduction]
+    body: list[Stmt]
+
+
+REPORT_SLOT = -2
+"""Stands for the last slot, whose number depends on whether the target wants scratch memory."""

@@ -1,0 +1,101 @@
+"""What a kernel is specialised on, and how its arguments reach it.
+
+A compiled kernel takes a row of 8-byte slots. In order:
+
+- the range's extents, slowest dimension first;
+- each argument, with tuples flattened:
+  - a scalar in the low bytes of one slot, the rest zero (complex128 takes two slots). Python's
+    own numbers travel as bool, int64, float64 and complex128;
+  - an array as the address of its first element, its shape, and its strides in elements;
+  - a reduction as the address of its result;
+  - a constant as nothing;
+- the address of scratch memory, if `Code.scratch_bytes` is not 0;
+- the address of the report, if `CompiledKernel.report_bytes` is not 0.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from crossqueue.dtypes import DType
+
+SLOT_BYTES = 8
+MAX_SLOTS = 256
+MAX_RANK = 8
+
+
+@dataclass(frozen=True, slots=True)
+class ScalarType:
+    """A number. A `weak` one is Python's own, and yields to the other operand's type."""
+
+    dtype: DType
+    weak: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayType:
+    """An array of `ndim` dimensions, from 0 to `MAX_RANK`."""
+
+    dtype: DType
+    ndim: int
+    layout: Literal["contiguous", "rows", "strided"]
+    """C order with no gaps; a last stride of one element; or any strides, negative or 0 too."""
+    aligned: bool
+    """Not "strided", and the address and all strides but the last are multiples of 16 bytes."""
+    overlaps: bool
+    """Another array or reduction among the arguments may share memory with it."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ConstType:
+    """A compile-time value: that of a `Const` parameter, or None."""
+
+    value: object
+
+
+@dataclass(frozen=True, slots=True)
+class TupleType:
+    """A tuple of arguments. `cls` is `tuple`, or a NamedTuple class."""
+
+    items: tuple["ArgumentType", ...]
+    cls: type
+
+
+@dataclass(frozen=True, slots=True)
+class ReductionType:
+    """A `Reduction` that accumulates in `dtype`."""
+
+    dtype: DType
+    op: str
+
+
+ArgumentType: TypeAlias = ScalarType | ArrayType | ConstType | TupleType | ReductionType
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """One way of launching a kernel."""
+
+    ndim: int
+    """The range's dimensions. A single task has 0, and its kernel has no index parameter."""
+    arguments: tuple[ArgumentType, ...]
+    tuple_index: bool = False
+    """A range kernel's size was a tuple, so its index is one too."""
+    local_size: tuple[int, ...] | None = None
+    """The work-group's shape in an ND-range launch, slowest dimension first."""
+    small: bool = True
+    """The range's item count and each array's extents and span, in bytes, are below 2**31."""
+
+
+def slot_count(argument: ArgumentType) -> int:
+    """Count the slots that an argument takes."""
+    match argument:
+        case ScalarType(dtype=dtype):
+            return -(-dtype.itemsize // SLOT_BYTES)
+        case ArrayType(ndim=ndim):
+            return 1 + 2 * ndim
+        case TupleType(items=items):
+            return sum(map(slot_count, items))
+        case ReductionType():
+            return 1
+        case ConstType():
+            return 0

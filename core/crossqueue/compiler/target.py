@@ -1,0 +1,69 @@
+"""What a backend tells the compiler, and what it gets back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from crossqueue.compiler import ir
+
+
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    """How a range becomes a grid of blocks. Triples are (x, y, z), and x is the last dimension.
+
+    Unless `block` is fixed, the runtime shares `threads` out in powers of two: to x as many as
+    it can use, then to y, then up to 64 to z, and what is left to x again. The grid then covers
+    the range at `items` a thread, but is cut to `max_grid` and to `max_blocks`, so the code must
+    stride over whatever remains. An empty range is launched, as one block, only for a reduction.
+    """
+
+    threads: int = 1
+    items: tuple[int, int, int] = (1, 1, 1)
+    block: tuple[int, int, int] | None = None
+    max_grid: tuple[int, int, int] = (1, 1, 1)
+    max_blocks: int = 0
+    """A limit on the whole grid, or 0 for none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """What a target generates, and what the disk cache keeps."""
+
+    binary: bytes
+    entry: str
+    geometry: Geometry = Geometry()
+    scratch_bytes: int = 0
+    """Device memory that the kernel needs while it runs. Launches on one queue share it. It
+    starts as zeros, and each kernel must leave its first 64 bytes so."""
+    llvm: str = ""
+    assembly: str = ""
+    """Like `llvm`, this is filled in only where a listing was asked for."""
+
+
+class Target(ABC):
+    """A code generator for one architecture of one backend."""
+
+    backend: str
+    arch: str
+    traits: frozenset[str]
+    """The names that are true on `xq.target`, beside the backend's own. Exactly one of "host"
+    and "device" is among them."""
+    math: frozenset[str] = frozenset()
+    """C's names of the math functions that it has. The compiler supplies the others."""
+    fp64: bool = True
+    subgroup_size: int = 1
+    max_group_size: int = 1024
+    max_local_bytes: int = 48 * 1024
+    interprets: bool = False
+    """It runs the Python function itself, and makes its own checks. Nothing is cached for it."""
+
+    def fingerprint(self) -> str:
+        """Name all that shapes the code and is no attribute above, such as a library's version."""
+        return ""
+
+    @abstractmethod
+    def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
+        """Turn a kernel into code, or raise `CompileError`. It must never end the process."""

@@ -1,0 +1,1 @@
+"""What a kernel's author touches."""

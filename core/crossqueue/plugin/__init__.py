@@ -1,0 +1,71 @@
+"""All that a backend's author touches. A plugin imports nothing else of crossqueue.
+
+The code generators are in `crossqueue.plugin.targets`, apart, since importing them loads LLVM.
+"""
+
+from crossqueue.compiler.compiled import CompiledKernel
+from crossqueue.compiler.target import Code, Geometry, Target
+from crossqueue.errors import (
+    ArgumentError,
+    BackendMismatchError,
+    BackendUnavailableError,
+    CompileError,
+    DriverError,
+    KernelError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from crossqueue.plugin.drivers import (
+    ContextDriver,
+    DeviceDriver,
+    DeviceInfo,
+    EventDriver,
+    GraphDriver,
+    KernelDriver,
+    Launch,
+    Location,
+    MemoryKind,
+    Parameter,
+    PlatformDriver,
+    ProgramDriver,
+    QueueDriver,
+    Resource,
+)
+from crossqueue.plugin.hookspecs import API_VERSION, BackendInfo, Handle, InteropHandles, hookimpl
+from crossqueue.plugin.native import RAN_INLINE, NativeCalls
+
+__all__ = [
+    "API_VERSION",
+    "RAN_INLINE",
+    "ArgumentError",
+    "BackendInfo",
+    "BackendMismatchError",
+    "BackendUnavailableError",
+    "Code",
+    "CompileError",
+    "CompiledKernel",
+    "ContextDriver",
+    "DeviceDriver",
+    "DeviceInfo",
+    "DriverError",
+    "EventDriver",
+    "Geometry",
+    "GraphDriver",
+    "Handle",
+    "InteropHandles",
+    "KernelDriver",
+    "KernelError",
+    "Launch",
+    "Location",
+    "MemoryKind",
+    "NativeCalls",
+    "OutOfMemoryError",
+    "Parameter",
+    "PlatformDriver",
+    "ProgramDriver",
+    "QueueDriver",
+    "Resource",
+    "Target",
+    "UnsupportedError",
+    "hookimpl",
+]

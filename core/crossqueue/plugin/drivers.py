@@ -1,0 +1,278 @@
+"""The objects through which the core drives a backend.
+
+A driver object only translates. The core validates arguments, orders commands, pools memory and
+events, and keeps each object alive until its last command has ended. Methods may be called on any
+thread, though never two at once on one queue. None may leave the thread's current context
+changed, and one that blocks must release the GIL. A failure is a `DriverError`, an
+`OutOfMemoryError`, or one of the other errors where it names the cause better.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from crossqueue.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from crossqueue.compiler.compiled import CompiledKernel
+    from crossqueue.compiler.target import Target
+    from crossqueue.plugin.native import NativeCalls
+
+MemoryKind: TypeAlias = Literal["device", "host", "shared", "pageable"]
+"""The three kinds that a context allocates, and ordinary host memory, whose handle is a pointer."""
+
+
+class Location(NamedTuple):
+    """A place in memory: an allocation's handle, and an offset in bytes."""
+
+    handle: int
+    offset: int
+    kind: MemoryKind
+
+    @property
+    def address(self) -> int:
+        """The pointer, on a backend whose handles are pointers."""
+        return self.handle + self.offset
+
+
+class Parameter(NamedTuple):
+    """Where one of a kernel's parameters lies in its argument block."""
+
+    offset: int
+    size: int
+    kind: Literal["pointer", "int", "float"] | None = None
+    """Given where the driver tells it."""
+
+
+class Launch(NamedTuple):
+    """One run of a kernel. `grid` and `block` are (x, y, z), and x is the last dimension."""
+
+    size: tuple[int, ...]
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    arguments: bytes
+    """All the parameters, packed. An array's holds `Location.address`."""
+    parameters: Sequence[Parameter]
+    locations: dict[int, Location]
+    """The memory behind each array, by the number of its parameter."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceInfo:
+    """What `Device` shows of a device."""
+
+    name: str
+    type: Literal["cpu", "gpu"]
+    uuid: str
+    compute_units: int
+    memory_bytes: int
+    max_allocation_bytes: int
+    driver_version: str = ""
+    features: frozenset[str] = frozenset()
+    """Any of "fp64", "host_memory", "shared_memory", "profiling", "native_stream" (others can
+    enqueue work on its queues), "graphs" and "pageable_memory" (all its memory is the host's)."""
+    dlpack: tuple[int, int] | None = None
+    """DLPack's device type and id for its device memory."""
+    dlpack_kinds: tuple[tuple[MemoryKind, int], ...] = ()
+    """DLPack's device types for its host and shared memory, where it has types for them."""
+
+
+class Resource:
+    """A driver object with a native handle."""
+
+    handle: int
+
+    def release(self, owned: bool) -> None:
+        """Free what this object made for itself, and destroy the native handle too if `owned`.
+
+        The core calls this once, after the object's children and commands have ended, and never
+        from a finaliser.
+        """
+
+
+class PlatformDriver(ABC):
+    """One installed driver."""
+
+    handle: int
+    name: str
+
+    @abstractmethod
+    def devices(self) -> Sequence[DeviceDriver]:
+        """List the devices, in the vendor's order. The core asks once."""
+
+    def create_context(self, devices: Sequence[DeviceDriver]) -> Sequence[ContextDriver]:
+        """Make a context over some devices, and give a driver for each, in their order.
+
+        Where drivers share one new handle, only the last to be released is `owned`. By default
+        these are the devices' default contexts.
+        """
+        return [device.default_context() for device in devices]
+
+
+class DeviceDriver(ABC):
+    """One device. Those of one backend with equal handles are the same device."""
+
+    handle: int
+    platform: PlatformDriver
+    info: DeviceInfo
+
+    @abstractmethod
+    def target(self) -> Target:
+        """Give the code generator for this device, which also holds its limits."""
+
+    @abstractmethod
+    def default_context(self) -> ContextDriver:
+        """Give the same context at each call. The core releases it at exit alone, if ever."""
+
+    def sub_devices(self) -> Sequence[DeviceDriver]:
+        """List the parts that the device can be split into."""
+        return ()
+
+
+class ContextDriver(Resource, ABC):
+    """A native context, as one of its devices sees it."""
+
+    device: DeviceDriver
+
+    def current(self) -> AbstractContextManager[object]:
+        """Make the context current on this thread for a `with` block, if it is not already."""
+        return contextlib.nullcontext()
+
+    def prepare_thread(self) -> None:
+        """Set up the calling thread, which is one of the core's own, to use this context."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int, kind: MemoryKind) -> int:
+        """Allocate memory aligned to 64 bytes or more, and give its handle.
+
+        The handles of host and shared memory are pointers that the host can follow.
+        """
+
+    @abstractmethod
+    def free(self, handle: int, kind: MemoryKind) -> None:
+        """Free memory, which no command uses."""
+
+    @abstractmethod
+    def create_queue(self) -> QueueDriver:
+        """Make an in-order queue."""
+
+    @abstractmethod
+    def create_event(self, timing: bool) -> EventDriver:
+        """Make an event, which can tell the time if `timing`."""
+
+    @abstractmethod
+    def load(self, compiled: CompiledKernel) -> tuple[ProgramDriver, KernelDriver]:
+        """Load what the device's target generated."""
+
+    def build(self, code: bytes, language: str | None, options: Sequence[str]) -> ProgramDriver:
+        """Build or load the user's own native code. A `CompileError` carries the log."""
+        raise UnsupportedError(f"{self.device.info.name} builds no native programs")
+
+
+class QueueDriver(Resource, ABC):
+    """An in-order queue. Each method enqueues a command, and need not wait for it."""
+
+    context: ContextDriver
+    native_calls: NativeCalls | None = None
+    """C functions for the core's launch path to call in place of these methods."""
+    thread_bound: bool = False
+    """The handle names another queue on each thread."""
+
+    @property
+    def dlpack_stream(self) -> int | None:
+        """The `stream` by which DLPack names this queue, where it has such a convention."""
+        return None
+
+    @abstractmethod
+    def launch(self, kernel: KernelDriver, launch: Launch) -> None:
+        """Run a kernel. A `KernelError` from here becomes the command's asynchronous error."""
+
+    @abstractmethod
+    def copy(self, destination: Location, source: Location, nbytes: int) -> None:
+        """Copy bytes between places that do not overlap. At most one of them is pageable,
+        unless the device has the feature "pageable_memory"."""
+
+    @abstractmethod
+    def fill(self, destination: Location, pattern: bytes, count: int) -> None:
+        """Repeat a pattern of 1, 2 or 4 bytes."""
+
+    @abstractmethod
+    def record(self, event: EventDriver) -> None:
+        """Have an event end when all that is enqueued so far has ended.
+
+        The core records an event again only after it has ended, and all waits for it have too.
+        """
+
+    @abstractmethod
+    def wait_for(self, event: EventDriver) -> None:
+        """Hold later commands, not the host, until an event has ended."""
+
+    def can_wait_for(self, context: ContextDriver) -> bool:
+        """Say whether `wait_for` takes the events of a context of this backend."""
+        return context.handle == self.context.handle
+
+    def is_capturing(self) -> bool:
+        """Say whether commands now go into somebody's graph, and do not run."""
+        return False
+
+    def begin_capture(self) -> None:
+        """Put later commands into a graph. Only for a device with the feature "graphs"."""
+        raise UnsupportedError(f"{self.context.device.info.name} has no native graphs")
+
+    def end_capture(self) -> GraphDriver:
+        """Stop capturing, even if that fails, and give the graph."""
+        raise UnsupportedError(f"{self.context.device.info.name} has no native graphs")
+
+
+class EventDriver(Resource, ABC):
+    """A point in a queue."""
+
+    context: ContextDriver
+
+    @abstractmethod
+    def query(self) -> bool:
+        """Say whether the event has ended."""
+
+    def wait(self, timeout: float) -> bool | None:
+        """Block until the event has ended or `timeout` seconds have passed, and say which.
+
+        The default, None, has the core poll `query`.
+        """
+        return None
+
+    def since(self, earlier: EventDriver) -> float:
+        """Give the seconds between two timing events of one queue that have ended."""
+        raise UnsupportedError(f"{self.context.device.info.name} has no profiling clock")
+
+
+class GraphDriver(Resource, ABC):
+    """Captured commands, ready to run."""
+
+    @abstractmethod
+    def launch(self, queue: QueueDriver) -> None:
+        """Enqueue all of them."""
+
+
+class ProgramDriver(Resource):
+    """A loaded module."""
+
+    context: ContextDriver
+
+    def kernel(self, name: str) -> KernelDriver:
+        """Give a function of the module, or raise `KeyError`."""
+        raise KeyError(name)
+
+
+class KernelDriver(Resource):
+    """A function of a loaded module."""
+
+    name: str = ""
+    parameters: Sequence[Parameter] | None = None
+    """A native kernel's signature, where the driver tells it."""
+    max_group_size: int | None = None
+    """A limit below the device's, where this kernel has one."""

@@ -1,0 +1,1 @@
+"""Devices, queues, memory and the scheduler that orders them."""
