@@ -1,0 +1,293 @@
+"""Contexts, queues, events, graphs and programs over a `StreamApi`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from crossqueue.errors import ArgumentError, UnsupportedError
+from crossqueue.plugin.drivers import (
+    ContextDriver,
+    DeviceDriver,
+    EventDriver,
+    GraphDriver,
+    KernelDriver,
+    Launch,
+    Location,
+    MemoryKind,
+    ProgramDriver,
+    QueueDriver,
+)
+from crossqueue.plugin.native import LAUNCH_BUFFER, LAUNCH_BUFFER_SIZE
+from crossqueue.plugin.streams.api import StreamApi
+
+if TYPE_CHECKING:
+    from crossqueue.compiler.compiled import CompiledKernel
+
+_RELAXED_CAPTURE = 2
+_MAX_GRID_X = 2**32 - 1
+
+_LaunchFunction = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_void_p, *[ctypes.c_uint] * 7, *[ctypes.c_void_p] * 3
+)
+
+
+class _Current:
+    """Makes a context current for a `with` block. A class, as a generator costs twice as much."""
+
+    __slots__ = ("_api", "_earlier", "_wanted")
+
+    def __init__(self, api: StreamApi, wanted: int) -> None:
+        self._api = api
+        self._wanted = wanted
+
+    def __enter__(self) -> None:
+        self._earlier = self._api.get_current()
+        if self._earlier != self._wanted:
+            self._api.set_current(self._wanted)
+
+    def __exit__(self, *failure: object) -> None:
+        # The block may be the user's code, which can have switched to anything.
+        if self._api.get_current() != self._earlier:
+            self._api.set_current(self._earlier)
+
+
+class StreamContext(ContextDriver):
+    """A context on one device. `current_value` is what `StreamApi.set_current` takes for it.
+
+    A subclass adds `build` and `release`.
+    """
+
+    def __init__(
+        self, api: StreamApi, device: DeviceDriver, handle: int, current_value: int
+    ) -> None:
+        self.api = api
+        self.device = device
+        self.handle = handle
+        self.current_value = current_value
+        self.native_calls = dataclasses.replace(api.native_calls, current=current_value)
+
+    def current(self) -> AbstractContextManager[object]:
+        return _Current(self.api, self.current_value)
+
+    @contextlib.contextmanager
+    def outside_capture(self) -> Iterator[None]:
+        """Make the context current for calls that belong to no stream.
+
+        While any thread captures in the global mode, as PyTorch does, an allocation or a query
+        would fail and ruin that capture, unless the calling thread is in the relaxed mode.
+        """
+        with self.current():
+            earlier = self.api.exchange_capture_mode(_RELAXED_CAPTURE)
+            try:
+                yield
+            finally:
+                self.api.exchange_capture_mode(earlier)
+
+    def prepare_thread(self) -> None:
+        self.api.exchange_capture_mode(_RELAXED_CAPTURE)
+
+    def allocate(self, nbytes: int, kind: MemoryKind) -> int:
+        with self.outside_capture():
+            return self.api.allocate(max(nbytes, 1), kind)
+
+    def free(self, handle: int, kind: MemoryKind) -> None:
+        with self.outside_capture():
+            self.api.free(handle, kind)
+
+    def create_queue(self) -> StreamQueue:
+        with self.outside_capture():
+            return self.wrap_stream(self.api.create_stream())
+
+    def wrap_stream(self, stream: int) -> StreamQueue:
+        """Give a driver for one of this context's streams."""
+        return StreamQueue(self, stream)
+
+    def create_event(self, timing: bool) -> StreamEvent:
+        with self.outside_capture():
+            return StreamEvent(self, self.api.create_event(timing))
+
+    def load_module(self, image: bytes, symbols: Mapping[str, str] | None = None) -> StreamProgram:
+        """Load code. `symbols` gives the mangled names of kernels by their plain ones."""
+        with self.outside_capture():
+            return StreamProgram(self, self.api.load_module(image), symbols)
+
+    def load(self, compiled: CompiledKernel) -> tuple[ProgramDriver, KernelDriver]:
+        program = self.load_module(compiled.code.binary)
+        try:
+            return program, program.kernel(compiled.code.entry)
+        except BaseException:
+            program.release(owned=True)
+            raise
+
+
+class StreamQueue(QueueDriver):
+    """A stream. A subclass says what the default streams' handles mean."""
+
+    context: StreamContext
+
+    def __init__(self, context: StreamContext, handle: int) -> None:
+        self.context = context
+        self.handle = handle
+        self.native_calls = context.native_calls
+        self._api = context.api
+
+    @property
+    def dlpack_stream(self) -> int | None:
+        return self.handle
+
+    def launch(self, kernel: KernelDriver, launch: Launch) -> None:
+        if max(launch.grid) > _MAX_GRID_X:
+            # ctypes would silently drop the high bits.
+            raise ArgumentError(f"a grid of {launch.grid} blocks is past the device's limit")
+        calls = self.context.native_calls
+        arguments = ctypes.create_string_buffer(launch.arguments)
+        size = ctypes.c_size_t(len(launch.arguments))
+        extra = (ctypes.c_void_p * 5)(
+            LAUNCH_BUFFER,
+            ctypes.addressof(arguments),
+            LAUNCH_BUFFER_SIZE,
+            ctypes.addressof(size),
+            calls.launch_end,
+        )
+        with self.context.current():
+            status = _LaunchFunction(calls.launch)(
+                kernel.handle,
+                *launch.grid,
+                *launch.block,
+                0,
+                self.handle,
+                None,
+                extra if launch.arguments else None,
+            )
+        if status:
+            raise calls.error("launch", status)
+
+    def copy(self, destination: Location, source: Location, nbytes: int) -> None:
+        with self.context.outside_capture():
+            self._api.copy(destination.address, source.address, nbytes, self.handle)
+
+    def fill(self, destination: Location, pattern: bytes, count: int) -> None:
+        value = int.from_bytes(pattern, sys.byteorder)
+        with self.context.current():
+            self._api.fill(destination.address, value, len(pattern), count, self.handle)
+
+    def record(self, event: EventDriver) -> None:
+        with self.context.current():
+            self._api.record_event(event.handle, self.handle)
+
+    def wait_for(self, event: EventDriver) -> None:
+        with self.context.current():
+            self._api.wait_event(self.handle, event.handle)
+
+    def can_wait_for(self, context: ContextDriver) -> bool:
+        return isinstance(context, StreamContext) and context.api is self._api
+
+    def is_capturing(self) -> bool:
+        with self.context.current():
+            return self._api.is_capturing(self.handle)
+
+    def begin_capture(self) -> None:
+        if self.handle in self._api.default_streams and not self.thread_bound:
+            raise UnsupportedError(
+                "the default stream cannot be recorded: record on a queue with a stream of its own"
+            )
+        with self.context.current():
+            self._api.begin_capture(self.handle)
+
+    def end_capture(self) -> GraphDriver:
+        with self.context.outside_capture():
+            graph = self._api.end_capture(self.handle)
+            try:
+                return StreamGraph(self.context, self._api.instantiate_graph(graph))
+            finally:
+                self._api.destroy_graph(graph)
+
+    def release(self, owned: bool) -> None:
+        if owned and self.handle not in self._api.default_streams:
+            with self.context.outside_capture():
+                self._api.destroy_stream(self.handle)
+
+
+class StreamEvent(EventDriver):
+    """An event. The core polls it, since the vendors' waits take no timeout."""
+
+    context: StreamContext
+
+    def __init__(self, context: StreamContext, handle: int) -> None:
+        self.context = context
+        self.handle = handle
+
+    def query(self) -> bool:
+        with self.context.outside_capture():
+            return self.context.api.query_event(self.handle)
+
+    def since(self, earlier: EventDriver) -> float:
+        with self.context.outside_capture():
+            return self.context.api.elapsed_milliseconds(earlier.handle, self.handle) / 1000
+
+    def release(self, owned: bool) -> None:
+        if owned:
+            with self.context.outside_capture():
+                self.context.api.destroy_event(self.handle)
+
+
+class StreamGraph(GraphDriver):
+    """An executable graph."""
+
+    def __init__(self, context: StreamContext, handle: int) -> None:
+        self._context = context
+        self.handle = handle
+
+    def launch(self, queue: QueueDriver) -> None:
+        with self._context.current():
+            self._context.api.launch_executable(self.handle, queue.handle)
+
+    def release(self, owned: bool) -> None:
+        if owned:
+            with self._context.outside_capture():
+                self._context.api.destroy_executable(self.handle)
+
+
+class StreamProgram(ProgramDriver):
+    """A module. `symbols` gives the mangled names of its kernels by their plain ones."""
+
+    context: StreamContext
+
+    def __init__(
+        self, context: StreamContext, handle: int, symbols: Mapping[str, str] | None = None
+    ) -> None:
+        self.context = context
+        self.handle = handle
+        self._symbols = symbols or {}
+
+    def kernel(self, name: str) -> StreamKernel:
+        # C would read a name only as far as a null, and might find another kernel.
+        if not name or "\0" in name:
+            raise KeyError(name)
+        with self.context.outside_capture():
+            function = self.context.api.find_function(self.handle, self._symbols.get(name, name))
+        if function is None:
+            raise KeyError(name)
+        return StreamKernel(self.context, function, name)
+
+    def release(self, owned: bool) -> None:
+        if owned:
+            with self.context.outside_capture():
+                self.context.api.unload_module(self.handle)
+
+
+class StreamKernel(KernelDriver):
+    """A function, which lives as long as its module."""
+
+    def __init__(self, context: StreamContext, handle: int, name: str = "") -> None:
+        self.handle = handle
+        with context.outside_capture():
+            self.name = name or context.api.function_name(handle)
+            self.parameters = context.api.function_parameters(handle)
+            self.max_group_size = context.api.function_max_threads(handle)

@@ -1,0 +1,254 @@
+"""The hooks that cross the native boundary, with every check that is safe to make on a handle."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import cast
+
+from crossqueue.errors import ArgumentError, BackendMismatchError
+from crossqueue.plugin.drivers import (
+    ContextDriver,
+    DeviceDriver,
+    EventDriver,
+    KernelDriver,
+    MemoryKind,
+    PlatformDriver,
+    ProgramDriver,
+    QueueDriver,
+    Resource,
+)
+from crossqueue.plugin.hookspecs import Handle, InteropHandles, hookimpl
+from crossqueue.plugin.streams.api import HandleKind, StreamApi
+from crossqueue.plugin.streams.drivers import (
+    StreamContext,
+    StreamEvent,
+    StreamKernel,
+    StreamProgram,
+)
+
+_LOWEST_ADDRESS = 4096
+_ADDRESS_END = 2**56
+
+_KINDS: dict[type, HandleKind] = {
+    PlatformDriver: "platform",
+    DeviceDriver: "device",
+    ContextDriver: "context",
+    QueueDriver: "stream",
+    EventDriver: "event",
+    ProgramDriver: "module",
+    KernelDriver: "function",
+}
+
+
+class _KnownHandle(int):
+    """What `get_native` gives: an int that remembers its backend and its kind."""
+
+    backend: str
+    kind: HandleKind
+
+
+class StreamPlatform(PlatformDriver):
+    """The one platform of a stream API, which also knows what belongs to which context."""
+
+    api: StreamApi
+
+    @abstractmethod
+    def devices(self) -> Sequence[DeviceDriver]:
+        """List the devices: the same objects at each call."""
+
+    @abstractmethod
+    def wrap_context(self, handle: int) -> StreamContext:
+        """Give a driver for a context. A primary one is its device's `default_context()`."""
+
+    @abstractmethod
+    def current_context(self) -> StreamContext:
+        """Give the context that the vendor's runtime would use on this thread."""
+
+    @abstractmethod
+    def context_of_stream(self, stream: int) -> StreamContext:
+        """Give the context of a stream that is not one of the default streams."""
+
+    def can_reach(self, device: DeviceDriver, owner: int) -> bool:
+        """Say whether kernels on a device can use the device memory of the one named `owner`."""
+        return device.handle == owner
+
+
+class StreamPlugin(ABC):
+    """A plugin object. A subclass adds `describe_backend`, `get_target` and `open_platform`."""
+
+    @abstractmethod
+    def open_platform(self) -> StreamPlatform:
+        """Load the vendor's library, or raise `BackendUnavailableError`."""
+
+    @functools.cached_property
+    def _platform(self) -> StreamPlatform:
+        return self.open_platform()
+
+    @hookimpl
+    def get_platforms(self) -> Sequence[PlatformDriver]:
+        return [self._platform]
+
+    @hookimpl
+    def make_platform(self, handle: Handle) -> PlatformDriver:
+        self._check_kind(handle, "platform")
+        if handle.value != self._platform.handle:
+            raise ArgumentError(
+                f"{self._platform.name} is one platform, whose handle is {self._platform.handle}, "
+                f"not {handle.value}"
+            )
+        return self._platform
+
+    @hookimpl
+    def make_device(self, handle: Handle) -> DeviceDriver:
+        self._check_kind(handle, "device")
+        devices = {device.handle: device for device in self._platform.devices()}
+        if handle.value not in devices:
+            raise ArgumentError(
+                f"{self._platform.name} has no device {handle.value}: "
+                f"its devices are {', '.join(map(str, devices))}"
+            )
+        return devices[handle.value]
+
+    @hookimpl
+    def make_context(
+        self, handle: Handle, devices: Sequence[DeviceDriver] | None
+    ) -> Sequence[ContextDriver]:
+        context = self._platform.wrap_context(self._address(handle, "context"))
+        given = [device.handle for device in devices or [context.device]]
+        if given != [context.device.handle]:
+            raise ArgumentError(
+                f"the context {handle.value:#x} is on device {context.device.handle} alone, "
+                f"not on {given}: leave `devices` out"
+            )
+        return [context]
+
+    @hookimpl
+    def make_queue(
+        self, handle: Handle, context: ContextDriver | None, device: DeviceDriver | None
+    ) -> QueueDriver:
+        platform = self._platform
+        if handle.value in platform.api.default_streams:
+            self._check_kind(handle, "stream")
+            if context is None and device is not None:
+                context = device.default_context()
+            return self._given_or_current(context).wrap_stream(handle.value)
+
+        own = platform.context_of_stream(self._address(handle, "stream"))
+        if device is not None and device.handle != own.device.handle:
+            raise ArgumentError(
+                f"the stream {handle.value:#x} is on device {own.device.handle}, "
+                f"not on device {device.handle}: leave `device` out"
+            )
+        if context is not None and context.handle == own.handle:
+            own = cast(StreamContext, context)
+        elif context is not None:
+            raise ArgumentError(
+                f"the stream {handle.value:#x} belongs to the context {own.handle:#x} on device "
+                f"{own.device.handle}, not to the context {context.handle:#x}: give its own "
+                "context, or none"
+            )
+        return own.wrap_stream(handle.value)
+
+    @hookimpl
+    def make_event(self, handle: Handle, context: ContextDriver | None) -> EventDriver:
+        event = self._address(handle, "event")
+        return StreamEvent(self._given_or_current(context), event)
+
+    @hookimpl
+    def make_program(self, handle: Handle, context: ContextDriver | None) -> ProgramDriver:
+        module = self._address(handle, "module")
+        return StreamProgram(self._given_or_current(context), module)
+
+    @hookimpl
+    def make_kernel(self, handle: Handle, program: ProgramDriver) -> KernelDriver:
+        function = self._address(handle, "function")
+        context = cast(StreamContext, program.context)
+        with context.outside_capture():
+            module = context.api.function_module(function)
+        if module not in (None, program.handle):
+            raise ArgumentError(
+                f"the function {function:#x} belongs to the module {module:#x}, "
+                f"not to the program {program.handle:#x}: give its own program"
+            )
+        return StreamKernel(context, function)
+
+    @hookimpl
+    def make_memory(self, handle: Handle, nbytes: int, context: ContextDriver) -> MemoryKind:
+        self._check_kind(handle, "pointer")
+        pointer = handle.value
+        if not 0 < pointer < _ADDRESS_END:
+            raise ArgumentError(f"the pointer {pointer:#x} is null or no address")
+        found = self._platform.api.find_allocation(pointer)
+        if found is None:
+            raise ArgumentError(
+                f"{pointer:#x} is not memory that {self._platform.name} allocated or registered, "
+                "so the device cannot reach it: copy it with queue.array()"
+            )
+        if found.kind == "device" and not self._platform.can_reach(context.device, found.device):
+            raise ArgumentError(
+                f"the memory at {pointer:#x} is on device {found.device}, which device "
+                f"{context.device.handle} cannot reach: use a queue of that device, or copy it"
+            )
+        if found.end is not None and pointer + nbytes > found.end:
+            raise ArgumentError(
+                f"the array needs {nbytes} bytes at {pointer:#x}, but the allocation ends after "
+                f"{found.end - pointer}: check the shape and the dtype"
+            )
+        return found.kind
+
+    @hookimpl
+    def get_native(self, driver: PlatformDriver | DeviceDriver | Resource) -> int:
+        kind = next(kind for base, kind in _KINDS.items() if isinstance(driver, base))
+        return self._known(driver.handle, kind)
+
+    @hookimpl
+    def make_interop_handle(self, queue: QueueDriver) -> InteropHandles:
+        return InteropHandles(
+            queue=self._known(queue.handle, "stream"),
+            device=self._known(queue.context.device.handle, "device"),
+            context=self._known(queue.context.handle, "context"),
+        )
+
+    def _known(self, value: int, kind: HandleKind) -> int:
+        handle = _KnownHandle(value)
+        handle.backend = self._platform.api.backend
+        handle.kind = kind
+        return handle
+
+    def _given_or_current(self, context: ContextDriver | None) -> StreamContext:
+        if context is None:
+            return self._platform.current_context()
+        return cast(StreamContext, context)
+
+    def _check_kind(self, handle: Handle, wanted: HandleKind) -> None:
+        api = self._platform.api
+        source = handle.source
+        if isinstance(source, _KnownHandle) and source.backend != api.backend:
+            raise BackendMismatchError(
+                f"the {source.kind} {handle.value:#x} is a handle of the {source.backend} backend, "
+                f"not of {api.backend}"
+            )
+        kind = source.kind if isinstance(source, _KnownHandle) else api.kind_of(source)
+        if kind not in (None, wanted):
+            raise ArgumentError(
+                f"a {api.backend} {wanted} handle is needed, but {handle.value:#x} is of the "
+                f"wrong kind: {kind}"
+            )
+
+    def _address(self, handle: Handle, wanted: HandleKind) -> int:
+        """Refuse what cannot be an object's address, since the driver follows it unchecked."""
+        self._check_kind(handle, wanted)
+        api = self._platform.api
+        value = handle.value
+        if value == 0:
+            raise ArgumentError(f"the {api.backend} {wanted} handle is null")
+        if not _LOWEST_ADDRESS <= value < _ADDRESS_END or value % 8:
+            raise ArgumentError(f"{value:#x} is no {api.backend} {wanted} handle: it is no address")
+        found = api.find_allocation(value)
+        if found is not None and found.kind == "device":
+            raise ArgumentError(
+                f"{value:#x} is no {api.backend} {wanted} handle: it points to device memory"
+            )
+        return value
