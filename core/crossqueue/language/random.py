@@ -1,0 +1,96 @@
+"""Stateless random numbers, from Philox4x32-10, with the same bits on every backend.
+
+Each pair of a 64-bit `seed` and a 64-bit `counter` gives its own independent number.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from crossqueue.language.kernel import func
+from crossqueue.language.primitives import bitcast, select, unfused, wrap
+
+__all__ = ["bits", "normal", "uniform"]
+
+
+@func
+def _philox(seed: Any, counter: Any) -> Any:
+    """Give the four words for the key `seed` and the counter `(low, high, 0, 0)`."""
+    key, count = wrap(seed, np.uint64), wrap(counter, np.uint64)
+    key0, key1 = np.uint32(key), np.uint32(key >> 32)
+    a, b, c, d = np.uint32(count), np.uint32(count >> 32), np.uint32(0), np.uint32(0)
+    for _ in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9):
+        first = np.uint64(a) * 0xD2511F53
+        second = np.uint64(c) * 0xCD9E8D57
+        a, b = np.uint32(second >> 32) ^ b ^ key0, np.uint32(second)
+        c, d = np.uint32(first >> 32) ^ d ^ key1, np.uint32(first)
+        # Adding in 64 bits keeps NumPy from warning of the overflow in plain Python.
+        key0 = np.uint32(np.uint64(key0) + 0x9E3779B9)
+        key1 = np.uint32(np.uint64(key1) + 0xBB67AE85)
+    return a, b, c, d
+
+
+@func
+def bits(seed: Any, counter: Any) -> Any:
+    """Give 32 random bits, as a uint32.
+
+    >>> hex(bits(0, 0))
+    '0x6627e8d5'
+    """
+    return _philox(seed, counter)[0]
+
+
+@func
+def uniform(seed: Any, counter: Any, dtype: Any = np.float32) -> Any:
+    """Give a float32, or a float64, that is uniform in [0, 1).
+
+    >>> uniform(0, 0)
+    np.float32(0.39904642)
+    """
+    a, b, _, _ = _philox(seed, counter)
+    if np.dtype(dtype) == np.float64:
+        return np.float64(np.int64((np.uint64(a) << 32 | np.uint64(b)) >> 11)) * 2.0**-53
+    assert np.dtype(dtype) == np.float32, "random.uniform gives float32 or float64"
+    return np.float32(np.int32(a >> 8)) * 2.0**-24
+
+
+@unfused
+def normal(seed: Any, counter: Any) -> Any:
+    """Give a float32 from the standard normal distribution.
+
+    >>> round(float(normal(0, 0)), 4)
+    0.9911
+    """
+    # Box and Muller's transform. Targets' own logarithms and sines differ in their last bits.
+    a, b, c, _ = _philox(seed, counter)
+    radius = np.sqrt(-2.0 * _log((np.float32(a) + 0.5) * 2.0**-32))
+    value = radius * _quarter_sine((np.float32(np.int32(b >> 9)) + 0.5) * 2.0**-23)
+    return select(c >> 31 == 0, value, -value)
+
+
+@unfused
+def _log(x: Any) -> Any:
+    """Give the logarithm of a normal float32, as that of 2**n * (1 + f) with a small f."""
+    pattern = bitcast(x, np.int32)
+    exponent = (pattern - 0x3F3504F3) >> 23
+    f = bitcast(pattern - (exponent << 23), np.float32) - 1.0
+    series = np.float32(0.0)
+    for coefficient in _LOG_SERIES:
+        series = series * f + coefficient
+    return np.float32(exponent) * 0.6931471805599453 + f * series
+
+
+@unfused
+def _quarter_sine(t: Any) -> Any:
+    """Give sin(t * pi / 2) for a float32 in [0, 1]."""
+    x = t * 1.5707963267948966
+    square = x * x
+    series = np.float32(0.0)
+    for coefficient in _SINE_SERIES:
+        series = series * square + coefficient
+    return x * series
+
+
+# Taylor's series of log(1 + f) / f and of sin(x) / x, highest power first.
+_LOG_SERIES = tuple((-1.0) ** n / (n + 1) for n in reversed(range(17)))
+_SINE_SERIES = (1 / 6227020800, -1 / 39916800, 1 / 362880, -1 / 5040, 1 / 120, -1 / 6, 1.0)
