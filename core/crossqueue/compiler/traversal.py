@@ -1,0 +1,89 @@
+"""Ways to visit the IR."""
+
+from collections.abc import Iterable, Iterator
+
+from crossqueue.compiler import ir
+
+
+def operands(expr: ir.Expr) -> tuple[ir.Expr, ...]:
+    """Give the expressions that one is made of."""
+    match expr:
+        case ir.Binary() | ir.Compare():
+            return expr.left, expr.right
+        case ir.Unary() | ir.Cast() | ir.Bitcast():
+            return (expr.value,)
+        case ir.Select():
+            return expr.condition, expr.if_true, expr.if_false
+        case ir.Math():
+            return expr.arguments
+        case ir.Load():
+            return (expr.offset,)
+        case _:
+            return ()
+
+
+def expressions(stmt: ir.Stmt) -> tuple[ir.Expr, ...]:
+    """Give the expressions that a statement itself evaluates, without those of its bodies."""
+    match stmt:
+        case ir.Assign() | ir.Combine():
+            return (stmt.value,)
+        case ir.Store():
+            return stmt.offset, stmt.value
+        case ir.Atomic():
+            return stmt.offset, stmt.value, *([stmt.expected] if stmt.expected else [])
+        case ir.If():
+            return (stmt.condition,)
+        case ir.For():
+            return stmt.start, stmt.stop
+        case ir.Collective():
+            return stmt.value, *([stmt.source] if stmt.source else [])
+        case ir.Foreign():
+            return tuple(part[1] if isinstance(part, tuple) else part for part in stmt.arguments)
+        case _:
+            return ()
+
+
+def bodies(stmt: ir.Stmt) -> tuple[list[ir.Stmt], ...]:
+    """Give the lists of statements that are directly inside a statement."""
+    match stmt:
+        case ir.If():
+            return stmt.then, stmt.otherwise
+        case ir.Block() | ir.Loop() | ir.For():
+            return (stmt.body,)
+        case _:
+            return ()
+
+
+def assigned(stmt: ir.Stmt) -> ir.Var | None:
+    """Give the variable that a statement itself assigns."""
+    match stmt:
+        case ir.Assign() | ir.For():
+            return stmt.var
+        case ir.Atomic() | ir.Collective() | ir.Foreign():
+            return stmt.result
+        case _:
+            return None
+
+
+def walk(body: list[ir.Stmt]) -> Iterator[ir.Stmt]:
+    """Visit statements at every depth, in the order in which they are written."""
+    pending = body[::-1]
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        for inner in reversed(bodies(stmt)):
+            pending.extend(reversed(inner))
+
+
+def subexpressions(roots: Iterable[ir.Expr]) -> Iterator[ir.Expr]:
+    """Visit each object in some expressions once, operands first, with no recursion."""
+    seen: set[int] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        expr, opened = pending.pop()
+        if opened:
+            yield expr
+        elif id(expr) not in seen:
+            seen.add(id(expr))
+            pending.append((expr, True))
+            pending.extend((part, False) for part in reversed(operands(expr)))
