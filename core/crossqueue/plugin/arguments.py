@@ -1,0 +1,97 @@
+"""A launch's arguments as Python objects, for a backend that runs kernels without machine code."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crossqueue.compiler.compiled import CompiledKernel
+from crossqueue.compiler.signature import (
+    SLOT_BYTES,
+    ArgumentType,
+    ArrayType,
+    ConstType,
+    ReductionType,
+    ScalarType,
+    TupleType,
+    slot_count,
+)
+from crossqueue.dtypes import DType
+from crossqueue.language.launching import Reduction
+from crossqueue.plugin.drivers import Launch
+
+__all__ = ["unpack_arguments", "view_memory"]
+
+
+def view_memory(address: int, nbytes: int) -> NDArray[np.uint8]:
+    """Lend host memory as an array of bytes. The caller keeps the memory alive.
+
+    >>> data = np.arange(4, dtype=np.uint8)
+    >>> view_memory(data.ctypes.data + 1, 2).tolist()
+    [1, 2]
+    """
+    # An array type for each length would be made anew, and slowly, for most calls.
+    return np.frombuffer(_Span.from_address(address), np.uint8, nbytes)
+
+
+def unpack_arguments(compiled: CompiledKernel, launch: Launch) -> tuple[Any, ...]:
+    """Give what the kernel's function takes after its index, from memory that the host can reach.
+
+    Python's own numbers and NumPy's scalars come back as they were given. An array is a NumPy
+    view, which is read-only unless the kernel may write it. A reduction is a `Reduction` whose
+    `out` is a view of one element. The views are good until the launch returns.
+
+    A backend's `launch` for one-dimensional ranges could be::
+
+        arguments = unpack_arguments(kernel.compiled, launch)
+        for i in range(launch.size[0]):
+            kernel.compiled.kernel.function(i, *arguments)
+    """
+    slots = _Slots(launch.arguments, compiled.signature.ndim, compiled.writes)
+    return tuple(slots.take(argument) for argument in compiled.signature.arguments)
+
+
+_Span = ctypes.c_uint8 * 2**60
+
+
+class _Slots:
+    """Reads a row of slots from left to right."""
+
+    def __init__(self, data: bytes, first: int, writes: frozenset[int]) -> None:
+        self._data = data
+        self._next = first
+        self._writes = writes
+
+    def take(self, argument: ArgumentType) -> Any:
+        if isinstance(argument, TupleType):
+            return tuple.__new__(argument.cls, [self.take(item) for item in argument.items])
+        slot = self._next
+        self._next += slot_count(argument)
+        match argument:
+            case ConstType(value=value):
+                return value
+            case ScalarType(dtype=dtype, weak=weak):
+                number = np.frombuffer(self._data, dtype, 1, slot * SLOT_BYTES)[0]
+                return number.item() if weak else number
+            case ArrayType(dtype=dtype, ndim=ndim):
+                address, *extents = self._integers(slot, 1 + 2 * ndim)
+                array = _view_array(address, extents[:ndim], extents[ndim:], dtype)
+                array.flags.writeable = slot in self._writes
+                return array
+            case ReductionType(dtype=dtype, op=op):
+                (address,) = self._integers(slot, 1)
+                return Reduction(_view_array(address, [1], [1], dtype), op)
+
+    def _integers(self, slot: int, count: int) -> list[int]:
+        return memoryview(self._data)[slot * SLOT_BYTES :][: count * SLOT_BYTES].cast("q").tolist()
+
+
+def _view_array(address: int, shape: list[int], strides: list[int], dtype: DType) -> NDArray[Any]:
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    steps = [stride * dtype.itemsize for stride in strides]
+    reaches = [(extent - 1) * step for extent, step in zip(shape, steps, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    after = sum(reach for reach in reaches if reach > 0) + dtype.itemsize
+    return np.ndarray(shape, dtype, view_memory(address - before, before + after), before, steps)
