@@ -1,0 +1,193 @@
+"""Parse, link, optimise and emit a module.
+
+This file is also the program of the child process in `isolation`. So that the child starts
+quickly, it imports nothing of crossqueue.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import pickle
+import sys
+import threading
+from typing import Any, NamedTuple
+
+# A fork in the middle of another thread's call would leave llvmlite's own lock held for ever.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire,
+    after_in_parent=_lock.release,
+    after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+)
+
+
+class Job(NamedTuple):
+    """A module, and how to turn it into code."""
+
+    text: str
+    """LLVM IR, with no triple and no data layout."""
+    triple: str
+    cpu: str = ""
+    features: str = ""
+    assembly: bool = False
+    """The binary is assembly text, as PTX is, and not an object file."""
+    libraries: tuple[str, ...] = ()
+    """Paths of bitcode. What the module needs of it is linked in, and made internal."""
+    passes: tuple[str, ...] = ("O3",)
+    """In order: "O1" to "O3" for LLVM's pipelines, or NAME for llvmlite's `add_NAME_pass`."""
+    unroll: bool = True
+    vectorize: bool = False
+    """Whether a pipeline runs LLVM's own vectorisers."""
+    level: int = 3
+    """The optimisation level of instruction selection and what follows it."""
+    relocation: str = "default"
+    code_model: str = "default"
+    listing: bool = False
+    options: tuple[str, ...] = ()
+    """LLVM's command-line options. They are global, so only a child process takes them."""
+
+
+class Output(NamedTuple):
+    binary: bytes
+    undefined: tuple[str, ...]
+    """The functions, intrinsics aside, that the optimised module declares and does not define."""
+    llvm: str = ""
+    assembly: str = ""
+    """Like `llvm`, the optimised module, this is filled in only for a listing."""
+
+
+@functools.cache
+def binding() -> Any:
+    """Give `llvmlite.binding`, with its targets ready."""
+    import llvmlite.binding as llvm
+
+    with _lock:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        llvm.initialize_native_asmparser()
+    return llvm
+
+
+def run(job: Job) -> Output:
+    """Do a job in this process. Bad IR raises RuntimeError, and a code generator's error aborts."""
+    with _lock, contextlib.ExitStack() as stack:
+        llvm = binding()
+        # Types and constants live as long as their context, so each job has its own.
+        context = stack.enter_context(llvm.create_context())
+        machine = _machine(
+            job.triple, job.cpu, job.features, job.level, job.relocation, job.code_model
+        )
+        with machine.target_data as layout:
+            header = f'target datalayout = "{layout}"\ntarget triple = "{job.triple}"\n'
+            module = stack.enter_context(llvm.parse_assembly(header + job.text, context))
+        module.verify()
+        if job.libraries:
+            _link(module, job.libraries, context)
+        _optimise(module, machine, job)
+        undefined = tuple(
+            function.name
+            for function in module.functions
+            if function.is_declaration and not function.name.startswith("llvm.")
+        )
+        text = str(module) if job.listing else ""
+        if job.assembly:
+            assembly = machine.emit_assembly(module)
+            return Output(assembly.encode(), undefined, text, assembly if job.listing else "")
+        assembly = ""
+        if job.listing:
+            with module.clone() as copy:  # Emitting changes a module.
+                assembly = machine.emit_assembly(copy)
+        return Output(machine.emit_object(module), undefined, text, assembly)
+
+
+def _machine(
+    triple: str, cpu: str, features: str, level: int, relocation: str, code_model: str
+) -> Any:
+    if triple.startswith("spirv"):
+        # This target keeps pointers into the last module that it saw.
+        return _create_machine(triple, cpu, features, level, relocation, code_model)
+    return _shared_machine(triple, cpu, features, level, relocation, code_model)
+
+
+def _create_machine(
+    triple: str, cpu: str, features: str, level: int, relocation: str, code_model: str
+) -> Any:
+    target = binding().Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, level, relocation, code_model)
+
+
+_shared_machine = functools.lru_cache(maxsize=16)(_create_machine)
+
+
+def _link(module: Any, paths: tuple[str, ...], context: Any) -> None:
+    own = {value.name for value in _definitions(module)}
+    for path in paths:
+        with open(path, "rb") as file:
+            library = binding().parse_bitcode(file.read(), context)
+        with contextlib.closing(library):
+            library.triple = module.triple
+            library.data_layout = module.data_layout
+            # The linker leaves out a definition of this kind unless something refers to it.
+            for function in library.functions:
+                if not function.is_declaration and function.linkage.name == "external":
+                    function.linkage = "linkonce_odr"
+            module.link_in(library)
+    for value in _definitions(module):
+        if value.name not in own and not value.name.startswith("llvm."):
+            value.visibility = "default"
+            value.linkage = "internal"
+
+
+def _definitions(module: Any) -> list[Any]:
+    values = (*module.functions, *module.global_variables)
+    return [value for value in values if not value.is_declaration]
+
+
+def _optimise(module: Any, machine: Any, job: Job) -> None:
+    llvm = binding()
+    for name in job.passes:
+        level = {"O1": 1, "O2": 2, "O3": 3}.get(name)
+        with llvm.create_pipeline_tuning_options(level or 2) as tuning:
+            tuning.loop_unrolling = job.unroll
+            tuning.loop_vectorization = tuning.slp_vectorization = job.vectorize
+            tuning.loop_interleaving = job.vectorize
+            with llvm.create_pass_builder(machine, tuning) as builder:
+                if level:
+                    passes = builder.getModulePassManager()
+                else:
+                    passes = llvm.create_new_module_pass_manager()
+                    getattr(passes, f"add_{name}_pass")()
+                try:
+                    passes.run(module, builder)
+                finally:
+                    # Closing a pass manager frees nothing: its first base class hides this method.
+                    llvm.NewPassManager._dispose(passes)
+                    passes.detach()
+
+
+def _serve(llvmlite_folder: str, *options: str) -> None:
+    """Answer each pickled job with its output or an error's text, until the input ends."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.path.append(llvmlite_folder)
+    for option in options:
+        binding().set_option("crossqueue", option)
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        while True:
+            job = Job(*pickle.load(sys.stdin.buffer))
+            try:
+                reply: object = tuple(run(job))
+            except (RuntimeError, OSError) as error:
+                reply = str(error)
+            pickle.dump(reply, replies)
+            replies.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
