@@ -1,0 +1,44 @@
+# Installs ROCm's HIP runtime and builds the stand-in HSA library beneath it. See README.md.
+
+HERE := $(patsubst %/,%,$(dir $(abspath $(lastword $(MAKEFILE_LIST)))))
+RIGS ?= $(HERE)/../../../.rigs
+PYTHON ?= python3
+
+RIG := $(abspath $(RIGS))/hip
+ROCM := $(RIG)/rocm
+STAND_IN := $(RIG)/libhsa-stand-in.so
+SOURCES := $(wildcard $(HERE)/hsa/*.cpp $(HERE)/hsa/*.c)
+OBJECTS := $(SOURCES:$(HERE)/hsa/%=$(RIG)/objects/%.o)
+
+# A fortified longjmp refuses to change stacks, and so does a shadow stack.
+FLAGS := -O2 -g -fPIC -Wall -Wextra -U_FORTIFY_SOURCE -fcf-protection=none
+
+.PHONY: all
+all: $(RIG)/env.sh
+
+$(ROCM)/.installed:
+	micromamba create --yes --quiet --prefix $(ROCM) --override-channels --channel conda-forge \
+		hip-runtime-amd=6.3.3 rocm-device-libs=6.4.3
+	touch $@
+
+$(RIG)/packages/.installed:
+	$(PYTHON) -m pip install --quiet --upgrade --target $(@D) msgpack pyelftools
+	touch $@
+
+$(RIG)/objects/%.cpp.o: $(HERE)/hsa/%.cpp $(HERE)/hsa/stand_in.h $(ROCM)/.installed
+	@mkdir -p $(@D)
+	$(CXX) -std=c++20 $(FLAGS) -idirafter $(ROCM)/include -c $< -o $@
+
+$(RIG)/objects/%.c.o: $(HERE)/hsa/%.c
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) -c $< -o $@
+
+# libamdhip64 looks in its own folder before any other, so the stand-in must take the real
+# library's place there.
+$(STAND_IN): $(OBJECTS) $(HERE)/hsa/exports.map
+	$(CXX) -shared -pthread $(OBJECTS) -o $@ \
+		-Wl,-soname,libhsa-runtime64.so.1,--version-script,$(HERE)/hsa/exports.map
+	ln -sf $@ $(ROCM)/lib/libhsa-runtime64.so.1
+
+$(RIG)/env.sh: $(HERE)/env.sh.in $(STAND_IN) $(RIG)/packages/.installed
+	sed -e 's|@RIG@|$(RIG)|g' -e 's|@HERE@|$(HERE)|g' $< > $@
