@@ -1,0 +1,302 @@
+"""The driver API's calls and errors, through NVIDIA's bindings."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda.bindings import driver
+
+from crossqueue.plugin import (
+    BackendUnavailableError,
+    CompileError,
+    DriverError,
+    MemoryKind,
+    NativeCalls,
+    OutOfMemoryError,
+    Parameter,
+)
+from crossqueue.plugin.streams import Allocation, HandleKind, StreamApi
+from crossqueue_cuda.program import match_symbol
+
+NULL_STREAM = 0
+LEGACY_STREAM = 1
+PER_THREAD_STREAM = 2
+
+_OLDEST_VERSION = 13000
+_INSTALL_DRIVER = "install NVIDIA's driver, 580 or later"
+_LOG_BYTES = 16384
+
+_Result = driver.CUresult
+_Pointer = driver.CUpointer_attribute
+
+# After one of these the driver refuses all further work. They are numbers, since older
+# bindings lack some of the names: ECC and NVLink failures, a contained error, an illegal address,
+# a timeout, an assertion, the other traps from 714 to 719, and a leak of tensor memory.
+_STICKY = frozenset({214, 220, 226, 700, 702, 710, *range(714, 720), 721})
+
+_BAD_CODE = frozenset(
+    {
+        _Result.CUDA_ERROR_INVALID_IMAGE,
+        _Result.CUDA_ERROR_INVALID_PTX,
+        _Result.CUDA_ERROR_INVALID_SOURCE,
+        _Result.CUDA_ERROR_NO_BINARY_FOR_GPU,
+        _Result.CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND,
+        _Result.CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+    }
+)
+
+_START_REMEDIES = {
+    _Result.CUDA_ERROR_NO_DEVICE: "no NVIDIA GPU is visible: check nvidia-smi and "
+    "CUDA_VISIBLE_DEVICES, and start a container with access to the GPU",
+    _Result.CUDA_ERROR_NOT_INITIALIZED: "CUDA does not survive a fork: if the parent process used "
+    "it, start this one with multiprocessing's 'spawn' method",
+    _Result.CUDA_ERROR_STUB_LIBRARY: "libcuda.so.1 is the toolkit's stub: take its 'stubs' folder "
+    "out of LD_LIBRARY_PATH",
+    _Result.CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: "libcuda.so.1 and the kernel module differ in "
+    "version: reboot, or install the driver again",
+}
+
+_NATIVE_NAMES = {
+    "launch": "cuLaunchKernel",
+    "record": "cuEventRecord",
+    "query": "cuEventQuery",
+    "is_capturing": "cuStreamIsCapturing",
+    "get_current": "cuCtxGetCurrent",
+    "set_current": "cuCtxSetCurrent",
+}
+
+_KINDS: dict[type, HandleKind] = {
+    driver.CUdevice: "device",
+    driver.CUcontext: "context",
+    driver.CUstream: "stream",
+    driver.CUevent: "event",
+    driver.CUmodule: "module",
+    driver.CUfunction: "function",
+    driver.CUdeviceptr: "pointer",
+}
+
+
+def error(name: str, status: int) -> Exception:
+    """Make the exception for a call that failed."""
+    known, label = driver.cuGetErrorName(_as_result(status))
+    if known != _Result.CUDA_SUCCESS or label is None:
+        return DriverError(name, "an unknown error", int(status))
+    detail = driver.cuGetErrorString(_as_result(status))[1].decode()
+    if status == _Result.CUDA_ERROR_OUT_OF_MEMORY:
+        return OutOfMemoryError(f"{name} failed with {label.decode()}: free some device memory")
+    return DriverError(name, label.decode(), int(status), detail, fatal=status in _STICKY)
+
+
+def _as_result(status: int) -> Any:
+    try:
+        return _Result(status)
+    except ValueError:
+        # The driver is newer than the bindings.
+        return _Result.CUDA_ERROR_UNKNOWN
+
+
+def call(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a binding, and give its first result, if it has one."""
+    status, *results = function(*arguments)
+    if status:
+        raise error(function.__name__, status)
+    return results[0] if results else None
+
+
+def _start() -> str:
+    """Initialise the driver, and give its version."""
+    try:
+        version = call(driver.cuDriverGetVersion)
+    except RuntimeError as failure:
+        raise BackendUnavailableError(
+            f"NVIDIA's driver library, libcuda.so.1, did not load: {_INSTALL_DRIVER}"
+        ) from failure
+    text = f"CUDA {version // 1000}.{version % 1000 // 10}"
+    if version < _OLDEST_VERSION:
+        raise BackendUnavailableError(
+            f"the driver is for {text}, and CUDA 13.0 is needed: {_INSTALL_DRIVER}"
+        )
+    (status,) = driver.cuInit(0)
+    if status:
+        remedy = _START_REMEDIES.get(status, "check that nvidia-smi works")
+        raise BackendUnavailableError(f"cuInit failed with {status.name}: {remedy}")
+    return text
+
+
+def _address(name: str) -> int:
+    flags = driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+    return int(call(driver.cuGetProcAddress, name.encode(), _OLDEST_VERSION, int(flags)))
+
+
+def _named(stream: int) -> int:
+    """An environment variable can make the bindings take 0 for the per-thread stream."""
+    return stream or LEGACY_STREAM
+
+
+class CudaApi(StreamApi):
+    """A driver that has started."""
+
+    backend = "cuda"
+    default_streams = frozenset({NULL_STREAM, LEGACY_STREAM, PER_THREAD_STREAM})
+
+    def __init__(self) -> None:
+        self.version = _start()
+        self.native_calls = NativeCalls(
+            **{field: _address(name) for field, name in _NATIVE_NAMES.items()},
+            not_ready=int(_Result.CUDA_ERROR_NOT_READY),
+            error=lambda field, status: error(_NATIVE_NAMES.get(field, field), status),
+        )
+
+    def kind_of(self, source: object) -> HandleKind | None:
+        return _KINDS.get(type(source))
+
+    def get_current(self) -> int:
+        return int(call(driver.cuCtxGetCurrent))
+
+    def set_current(self, value: int) -> None:
+        # This replaces the top of the thread's stack, and a null context pops it.
+        call(driver.cuCtxSetCurrent, value)
+
+    def exchange_capture_mode(self, mode: int) -> int:
+        return int(call(driver.cuThreadExchangeStreamCaptureMode, driver.CUstreamCaptureMode(mode)))
+
+    def allocate(self, nbytes: int, kind: MemoryKind) -> int:
+        if kind == "host":
+            flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+            return int(call(driver.cuMemHostAlloc, nbytes, flags))
+        if kind == "shared":
+            attach = driver.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL
+            return int(call(driver.cuMemAllocManaged, nbytes, int(attach)))
+        return int(call(driver.cuMemAlloc, nbytes))
+
+    def free(self, pointer: int, kind: MemoryKind) -> None:
+        call(driver.cuMemFreeHost if kind == "host" else driver.cuMemFree, pointer)
+
+    def find_allocation(self, pointer: int) -> Allocation | None:
+        wanted = [
+            _Pointer.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            _Pointer.CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            _Pointer.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            _Pointer.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            _Pointer.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        ]
+        # Unlike its singular twin, this call answers with zeros for an address it does not know.
+        place, managed, device, start, size = call(
+            driver.cuPointerGetAttributes, len(wanted), wanted, pointer
+        )
+        if not place:
+            return None
+        kind: MemoryKind = "host" if place == driver.CUmemorytype.CU_MEMORYTYPE_HOST else "device"
+        end = int(start) + size if size else None
+        return Allocation("shared" if managed else kind, device, end)
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        call(driver.cuMemcpyAsync, destination, source, nbytes, _named(stream))
+
+    def fill(self, destination: int, value: int, width: int, count: int, stream: int) -> None:
+        memset = {1: driver.cuMemsetD8Async, 2: driver.cuMemsetD16Async, 4: driver.cuMemsetD32Async}
+        call(memset[width], destination, value, count, _named(stream))
+
+    def create_stream(self) -> int:
+        return int(call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+    def destroy_stream(self, stream: int) -> None:
+        call(driver.cuStreamDestroy, stream)
+
+    def wait_event(self, stream: int, event: int) -> None:
+        call(driver.cuStreamWaitEvent, _named(stream), event, 0)
+
+    def create_event(self, timing: bool) -> int:
+        flags = driver.CUevent_flags
+        chosen = flags.CU_EVENT_DEFAULT if timing else flags.CU_EVENT_DISABLE_TIMING
+        return int(call(driver.cuEventCreate, int(chosen)))
+
+    def destroy_event(self, event: int) -> None:
+        call(driver.cuEventDestroy, event)
+
+    def record_event(self, event: int, stream: int) -> None:
+        call(driver.cuEventRecord, event, _named(stream))
+
+    def query_event(self, event: int) -> bool:
+        (status,) = driver.cuEventQuery(event)
+        if status and status != _Result.CUDA_ERROR_NOT_READY:
+            raise error("cuEventQuery", status)
+        return not status
+
+    def elapsed_milliseconds(self, start: int, end: int) -> float:
+        return float(call(driver.cuEventElapsedTime, start, end))
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(int(call(driver.cuStreamIsCapturing, _named(stream))))
+
+    def begin_capture(self, stream: int) -> None:
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        call(driver.cuStreamBeginCapture, stream, relaxed)
+
+    def end_capture(self, stream: int) -> int:
+        return int(call(driver.cuStreamEndCapture, stream))
+
+    def instantiate_graph(self, graph: int) -> int:
+        return int(call(driver.cuGraphInstantiate, graph, 0))
+
+    def destroy_graph(self, graph: int) -> None:
+        call(driver.cuGraphDestroy, graph)
+
+    def launch_executable(self, executable: int, stream: int) -> None:
+        call(driver.cuGraphLaunch, executable, _named(stream))
+
+    def destroy_executable(self, executable: int) -> None:
+        call(driver.cuGraphExecDestroy, executable)
+
+    def load_module(self, image: bytes) -> int:
+        log = bytearray(_LOG_BYTES)
+        options = [
+            driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+            driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ]
+        # The driver reads PTX up to a null.
+        status, module = driver.cuModuleLoadDataEx(image + b"\0", 2, options, [log, len(log)])
+        failure = error("cuModuleLoadDataEx", status) if status else None
+        if status in _BAD_CODE:
+            text = log.partition(b"\0")[0].decode(errors="replace")
+            raise CompileError(f"the code does not load: {failure}\n{text}".strip())
+        if failure is not None:
+            raise failure
+        return int(module)
+
+    def unload_module(self, module: int) -> None:
+        call(driver.cuModuleUnload, module)
+
+    def find_function(self, module: int, name: str) -> int | None:
+        status, function = driver.cuModuleGetFunction(module, name.encode())
+        if status == _Result.CUDA_ERROR_NOT_FOUND:
+            symbol = match_symbol(name, self._symbols(module))
+            return None if symbol is None else self.find_function(module, symbol)
+        if status:
+            raise error("cuModuleGetFunction", status)
+        return int(function)
+
+    def _symbols(self, module: int) -> list[str]:
+        count = call(driver.cuModuleGetFunctionCount, module)
+        functions = call(driver.cuModuleEnumerateFunctions, count, module) if count else []
+        return [self.function_name(int(function)) for function in functions]
+
+    def function_max_threads(self, function: int) -> int:
+        attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+        return int(call(driver.cuFuncGetAttribute, attribute, function))
+
+    def function_name(self, function: int) -> str:
+        return str(call(driver.cuFuncGetName, function).decode())
+
+    def function_module(self, function: int) -> int:
+        return int(call(driver.cuFuncGetModule, function))
+
+    def function_parameters(self, function: int) -> Sequence[Parameter]:
+        parameters: list[Parameter] = []
+        while True:
+            status, offset, size = driver.cuFuncGetParamInfo(function, len(parameters))
+            # The first index that is refused is the only sign of their number.
+            if status == _Result.CUDA_ERROR_INVALID_VALUE:
+                return parameters
+            if status:
+                raise error("cuFuncGetParamInfo", status)
+            parameters.append(Parameter(offset, size))

@@ -1,0 +1,36 @@
+"""The entry point. NVIDIA's libraries are imported only once they are needed."""
+
+from crossqueue.plugin import BackendInfo, Target, hookimpl
+from crossqueue.plugin.streams import StreamPlatform, StreamPlugin
+
+_USUAL_ARCH = "sm_80"
+
+
+class CudaPlugin(StreamPlugin):
+    """The hooks. Those that take or give a handle are inherited."""
+
+    @hookimpl
+    def describe_backend(self) -> BackendInfo:
+        return BackendInfo(
+            name="cuda",
+            api_version=1,
+            description="NVIDIA GPUs",
+            context_handles="per_device",
+            stream_protocol="__cuda_stream__",
+            array_protocol="__cuda_array_interface__",
+            lacks=frozenset({"breakpoints"}),
+        )
+
+    @hookimpl
+    def get_target(self, arch: str | None) -> Target:
+        from crossqueue_cuda.target import PtxTarget
+
+        return PtxTarget(_USUAL_ARCH if arch is None else arch)
+
+    def open_platform(self) -> StreamPlatform:
+        from crossqueue_cuda.device import CudaPlatform
+
+        return CudaPlatform()
+
+
+plugin = CudaPlugin()

@@ -1,0 +1,154 @@
+"""Users' own code: CUDA C++ through NVRTC, PTX and cubins, and the names of their kernels."""
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda.bindings import nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
+
+from crossqueue.plugin import ArgumentError, CompileError, DriverError, UnsupportedError
+
+_ELF_MAGIC = b"\x7fELF"
+_FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
+_ELF_HEADER = struct.Struct("<18xH12xQQ6xHHHH2x")
+_FATBIN_HEADER = struct.Struct("<6xHQ")
+_CUDA_MACHINE = 190
+
+_LANGUAGES = {
+    "cuda": "cuda",
+    "cudac++": "cuda",
+    "c++": "cuda",
+    "ptx": "ptx",
+    "cubin": "cubin",
+    "fatbin": "cubin",
+}
+_PTX_VERSION = re.compile(rb"^[ \t]*\.version[ \t]+\d+\.\d+", re.MULTILINE)
+_ARCH_OPTIONS = ("-arch", "--gpu-architecture")
+
+
+def build_image(
+    code: bytes, language: str | None, options: Sequence[str], capability: int
+) -> bytes:
+    """Give what the driver can load on a device of a compute capability, such as 90."""
+    chosen = (
+        _guess(code)
+        if language is None
+        else _LANGUAGES.get(re.sub(r"[\s_-]", "", language.lower()))
+    )
+    if chosen is None:
+        raise ArgumentError(f"the cuda backend builds 'cuda', 'ptx' and 'cubin', not {language!r}")
+    if chosen != "cuda" and options:
+        raise ArgumentError(f"{chosen} takes no options, but {list(options)} were given")
+    if chosen == "cubin":
+        _check_binary(code)
+        return code
+    # Tools write a null after PTX, and editors a byte-order mark before source.
+    text = code.rstrip(b"\0").removeprefix(b"\xef\xbb\xbf")
+    if b"\0" in text:
+        raise CompileError(f"the code is binary, but {chosen} is text, and it is not a cubin")
+    return text if chosen == "ptx" else _compile(text, options, capability)
+
+
+def _guess(code: bytes) -> str:
+    if code.startswith((_ELF_MAGIC, _FATBIN_MAGIC)):
+        return "cubin"
+    return "ptx" if _PTX_VERSION.search(code) else "cuda"
+
+
+def _check_binary(code: bytes) -> None:
+    """The driver is told no length, so it would read past the end of a truncated file."""
+    if code.startswith(_FATBIN_MAGIC) and len(code) >= _FATBIN_HEADER.size:
+        needed = sum(_FATBIN_HEADER.unpack_from(code))
+    elif code.startswith(_ELF_MAGIC) and len(code) >= _ELF_HEADER.size:
+        machine, segments, sections, *tables = _ELF_HEADER.unpack_from(code)
+        if machine != _CUDA_MACHINE:
+            raise CompileError(f"the code is an ELF file for machine {machine}, and not a cubin")
+        needed = max(segments + tables[0] * tables[1], sections + tables[2] * tables[3])
+    else:
+        raise CompileError(f"the code is not a cubin: it starts with {code[:8]!r}")
+    if len(code) < needed:
+        raise CompileError(f"the cubin is cut short: it has {len(code)} of its {needed} bytes")
+
+
+def _call(function: Callable[..., Any], *arguments: object) -> Any:
+    status, *results = function(*arguments)
+    if status:
+        raise DriverError(function.__name__, status.name, int(status))
+    return results[0] if results else None
+
+
+def _read(size: Callable[..., Any], contents: Callable[..., Any], program: object) -> bytes:
+    # The bindings write into a bytes object, which must be fresh: Python shares the short ones.
+    count = _call(size, program)
+    output = bytes(count + 2)
+    if count:
+        _call(contents, program, output)
+    return output[:count]
+
+
+def _full_options(options: Sequence[str], capability: int) -> list[bytes]:
+    try:
+        supported = _call(nvrtc.nvrtcGetSupportedArchs)
+    except RuntimeError as failure:
+        raise UnsupportedError(
+            "CUDA C++ needs NVRTC, which did not load: pip install nvidia-cuda-nvrtc"
+        ) from failure
+    full = [option.strip() for option in options]
+    if not any(option.startswith(_ARCH_OPTIONS) for option in full):
+        # For a GPU newer than NVRTC, the driver finishes the job from PTX.
+        newest = max(supported)
+        full.append(f"-arch=compute_{newest}" if capability > newest else f"-arch=sm_{capability}")
+    headers = find_nvidia_header_directory("cudart")
+    if headers is not None:
+        full.append(f"--include-path={headers}")
+    return [option.encode() for option in full]
+
+
+def _compile(source: bytes, options: Sequence[str], capability: int) -> bytes:
+    full = _full_options(options, capability)
+    program = _call(nvrtc.nvrtcCreateProgram, source, b"program.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(full), full)
+        if status:
+            log = _read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program)
+            text = log.rstrip(b"\0").decode(errors="replace")
+            raise CompileError(f"the CUDA C++ does not compile ({status.name}):\n{text}".strip())
+        cubin = _read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program)
+        return cubin or _read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX, program)
+    finally:
+        _call(nvrtc.nvrtcDestroyProgram, program)
+
+
+def match_symbol(name: str, symbols: Sequence[str]) -> str | None:
+    """Find the mangled name of a C++ kernel: `f`, `space::f<float>`, or `f(float*, int)`."""
+    wanted = "".join(name.split())
+    matches = {}
+    for symbol in symbols:
+        # Only a template's mangled name holds its result type.
+        declaration = _demangle(symbol).removeprefix("void ")
+        signature = "".join(declaration.replace("(anonymous namespace)::", "").split())
+        if signature == wanted or signature.startswith(wanted + "("):
+            matches[symbol] = declaration
+    if len(matches) > 1:
+        raise ArgumentError(
+            f"the kernel {name!r} is overloaded: ask for {' or '.join(sorted(matches.values()))}"
+        )
+    return next(iter(matches), None)
+
+
+def _demangle(symbol: str) -> str:
+    if not symbol.startswith("_Z"):
+        return symbol
+    library = ctypes.CDLL("libstdc++.so.6")
+    demangle = library["__cxa_demangle"]
+    demangle.restype = ctypes.c_void_p
+    text = demangle(symbol.encode(), None, None, None)
+    if text is None:
+        return symbol
+    try:
+        return ctypes.string_at(text).decode()
+    finally:
+        ctypes.CDLL(None).free(ctypes.c_void_p(text))
