@@ -1,0 +1,1 @@
+"""The CPU backend of crossqueue. It has no public names."""
