@@ -14,6 +14,7 @@ class Liveness:
 
     def __init__(self, body: list[ir.Stmt]) -> None:
         self.variables: list[ir.Var] = []
+        self.before: dict[int, int] = {}
         self.after: dict[int, int] = {}
         self.before_otherwise: dict[int, int] = {}
         self.reads: dict[int, list[ir.Var]] = {}
@@ -71,6 +72,7 @@ class Liveness:
                     live &= ~self.writes[id(stmt)]
             for var in self.reads[id(stmt)]:
                 live |= self.bit(var)
+            self.before[id(stmt)] = live
         return live
 
     def _sweep_loop(self, loop: ir.Loop | ir.For, after: int, labels: dict[str, int]) -> int:

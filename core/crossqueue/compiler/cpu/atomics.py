@@ -1,0 +1,151 @@
+"""Atomic updates, lane by lane.
+
+A locked instruction is slow, and far slower where threads fight over a histogram's few cache
+lines. So where a kernel does nothing to an array but fold values into it, each call folds into
+bins of its own for the first elements, and updates the array once at its end.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.cpu.lanes import Lanes, Mask, index
+from crossqueue.compiler.cpu.memory import Memories
+from crossqueue.compiler.cpu.survey import Survey
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.text import UNSIGNED, Value, constant
+
+BINS = 4096
+MAX_BINNED_ARRAYS = 4
+
+
+class Atomics:
+    """Writes a kernel's atomic statements."""
+
+    def __init__(self, out: Lanes, memories: Memories, survey: Survey) -> None:
+        self._out = out
+        self._memories = memories
+        self._bins = {
+            memory: (op, out.array(memory.type, BINS))
+            for memory, op in _only_folded(survey)[: MAX_BINNED_ARRAYS if out.width > 1 else 0]
+        }
+
+    def clear_bins(self) -> None:
+        out = self._out
+        for memory, (op, bins) in self._bins.items():
+            with out.count(index(0), index(BINS), out.width) as first:
+                neutral = _neutral(op, memory.type, out.width)
+                out.store(out.address(bins, memory.type, first), neutral)
+
+    def flush_bins(self) -> None:
+        for memory in self._bins:
+            with self._out.count(index(0), index(BINS), self._out.width) as first:
+                self._flush_vector(memory, first)
+
+    def _flush_vector(self, memory: ir.Memory, first: Value) -> None:
+        """Pass on the bins that changed. The others may lie past the array's end."""
+        out, type = self._out, memory.type
+        op, bins = self._bins[memory]
+        base = self._memories.bases[memory.name]()
+        held = out.load(out.address(bins, type, first), type, out.width)
+        changed = out.test("ne", _bits(out, held), _bits(out, _neutral(op, type, out.width)))
+        with out.when(out.any(changed)):
+            out.each_lane(
+                changed,
+                [out.spread(first, 1), held],
+                None,
+                lambda lane: _update_shared(out, op, out.address(base, type, lane[0]), lane[1:]),
+            )
+
+    def update(self, stmt: ir.Atomic, operands: list[Value], mask: Mask) -> Value | None:
+        """Update with an offset, a value and perhaps an expected one. Give the old values."""
+        out, memory = self._out, stmt.memory
+        base = self._memories.bases[memory.name]()
+
+        def one(lane: list[Value]) -> Value:
+            offset, *values = lane
+
+            def own(start: str) -> Value:
+                return _update_own(out, stmt.op, out.address(start, memory.type, offset), values)
+
+            def shared() -> Value:
+                return _update_shared(out, stmt.op, out.address(base, memory.type, offset), values)
+
+            if memory.space == "local":
+                return own(base)  # One thread runs a whole group.
+            if memory not in self._bins:
+                return shared()
+            binned = out.test("lt", offset._replace(type=Type.U64), BINS)
+            return out.either(binned, lambda: own(self._bins[memory][1]), shared)
+
+        return out.each_lane(mask, operands, memory.type if stmt.result else None, one)
+
+
+def _only_folded(survey: Survey) -> list[tuple[ir.Memory, str]]:
+    """List the arrays that are only updated, with one operation, and with no old value used."""
+    uses: dict[ir.Memory, set[str]] = defaultdict(set)
+    for stmt in survey.statements:
+        if isinstance(stmt, ir.Atomic):
+            uses[stmt.memory].add(stmt.op if stmt.result not in survey.read else "exchange")
+    return [
+        (memory, op)
+        for memory, (op, *others) in uses.items()
+        if not others
+        and "exchange" not in op
+        and memory.space == "global"
+        and not memory.overlaps
+        and memory.name not in survey.accessed
+    ]
+
+
+def _neutral(op: str, type: Type, width: int) -> Value:
+    if op in ("min", "max"):
+        return ops.identity(op, type, width)
+    return constant(type, -1 if op == "and" else -0.0, width)
+
+
+def _bits(out: Lanes, value: Value) -> Value:
+    return ops.bitcast(out, value, UNSIGNED[value.type.bits])
+
+
+def _updated(out: Lanes, op: str, old: Value, values: list[Value]) -> Value:
+    if op == "exchange":
+        return values[0]
+    if op == "compare_exchange":
+        same = out.test("eq", _bits(out, old), _bits(out, values[1]))
+        return ops.select(out, same, values[0], old)
+    return ops.binary(out, op, old, values[0], exact=old.type.is_float)
+
+
+def _update_own(out: Lanes, op: str, pointer: str, values: list[Value]) -> Value:
+    old = out.load(pointer, values[0].type)
+    out.store(pointer, _updated(out, op, old, values))
+    return old
+
+
+def _update_shared(out: Lanes, op: str, pointer: str, values: list[Value]) -> Value:
+    value, type = values[0], values[0].type
+    if op == "compare_exchange":
+        found = _swap_if(out, pointer, _bits(out, values[1]), _bits(out, value))
+        return ops.bitcast(out, found, type)
+    if op not in ("min", "max"):
+        name = "xchg" if op == "exchange" else "fadd" if type.is_float else op
+        return out.value(type, f"atomicrmw {name} ptr {pointer}, {value} monotonic")
+    # An extreme seldom changes, and then a read is enough.
+    load = f"load atomic i{type.bits}, ptr {pointer} monotonic, align {type.bits // 8}"
+    retry, done = out.fresh("retry"), out.fresh("updated")
+    out.enter(retry)
+    seen = out.value(UNSIGNED[type.bits], load)
+    old = ops.bitcast(out, seen, type)
+    wanted = _bits(out, _updated(out, op, old, values))
+    out.leave_unless(out.test("ne", wanted, seen), done)
+    out.branch(out.test("eq", _swap_if(out, pointer, seen, wanted), seen), done, retry)
+    out.start(done)
+    return old
+
+
+def _swap_if(out: Lanes, pointer: str, expected: Value, wanted: Value) -> Value:
+    pair = out.let(f"cmpxchg ptr {pointer}, {expected}, {wanted} monotonic monotonic")
+    return out.value(wanted.type, f"extractvalue {{{wanted.llvm_type}, i1}} {pair}, 0")

@@ -1,0 +1,346 @@
+"""Statements for a vector of work-items.
+
+Uniform control flow becomes branches. Where it diverges, all lanes go through every part that any
+needs, under a mask. Code that touches memory runs only while some lane is on: once none is, control
+jumps to the nearest place where others wait.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.analysis import Analysis
+from crossqueue.compiler.cpu import foreign
+from crossqueue.compiler.cpu.atomics import Atomics
+from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask
+from crossqueue.compiler.cpu.memory import Memories
+from crossqueue.compiler.cpu.reductions import Reductions
+from crossqueue.compiler.cpu.survey import Survey, most_operations
+from crossqueue.compiler.cpu.values import Values
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.text import Value, constant
+from crossqueue.compiler.traversal import expressions
+
+MAX_UNGUARDED_SIZE = 12
+"""Testing for an empty mask costs about as much as this many operations."""
+MAX_UNROLLED_SIZE = 400
+
+
+class Synchroniser(Protocol):
+    """What lets the vectors of a work-group wait for each other."""
+
+    def assigned(self, var: ir.Var, cell: Cell) -> None:
+        """Note that a variable has a new value."""
+
+    def synchronise(self, stmt: ir.Barrier | ir.Collective, body: Body) -> None:
+        """Write a statement that involves other work-items."""
+
+
+@dataclass(slots=True)
+class _Label:
+    end: str
+    diverges: bool
+    parked: Cell | None
+    """The lanes that wait at the end, unless they are sure to be all that entered."""
+
+
+class Body:
+    """Writes what one vector of work-items does."""
+
+    def __init__(
+        self,
+        out: Lanes,
+        function: ir.Function,
+        survey: Survey,
+        analysis: Analysis,
+        place: Callable[[ir.Id], Value],
+    ) -> None:
+        self.out = out
+        self.analysis = analysis
+        self.memories = Memories(out, function.small, survey.lent)
+        self.values = Values(out, analysis, self.memories, place)
+        self.atomics = Atomics(out, self.memories, survey)
+        self.reductions = Reductions(out, function)
+        self.group: Synchroniser | None = None
+        self._function = function
+        self._mask = out.cell(Type.BOOL, out.width)
+        self._all_on = True
+        self._labels: dict[str, _Label] = {}
+        self._meeting = ""
+        """Where to go once no lane is on."""
+        self._awaited = 0
+        """The variables that waiting lanes will read."""
+        self._control: list[Cell] = []
+        """The masks and counters of the statements that are open."""
+
+    def write(self, mask: Mask) -> None:
+        """Write the kernel's body, for the given lanes."""
+        liveness = self.analysis.liveness
+        self._all_on = mask is None
+        self.out.set(self._mask, mask or self._lanes(True))
+        self._clear(liveness.at_entry)
+        self._statements(self._function.body)
+
+    def mask(self) -> Mask:
+        return None if self._all_on else self.out.get(self._mask)
+
+    def assign(self, var: ir.Var, value: Value) -> None:
+        out, cell = self.out, self.values.cell(var)
+        if cell.width > 1:
+            value = out.spread(value)
+            if self._awaited & self.analysis.liveness.bit(var):
+                value = out.keep(self.mask(), value, out.get(cell))
+        out.set(cell, value)
+        if self.group:
+            self.group.assigned(var, cell)
+
+    def live_variables(self, stmt: ir.Stmt) -> list[ir.Var]:
+        """List the variables that some lane may read after the statement that is being written."""
+        liveness = self.analysis.liveness
+        return list(liveness.members(liveness.after[id(stmt)] | self._awaited))
+
+    def control_cells(self) -> list[Cell]:
+        """List all else that the code after this place needs."""
+        return self._control if self._all_on else [*self._control, self._mask]
+
+    def resume(self) -> None:
+        """Restore what needed no saving, at a place that other vectors' code jumps to."""
+        if self._all_on:
+            self.out.set(self._mask, self._lanes(True))
+
+    def _lanes(self, on: bool) -> Value:
+        return constant(Type.BOOL, on, self.out.width)
+
+    def _clear(self, variables: int) -> None:
+        for var in self.analysis.liveness.members(variables):
+            cell = self.values.cell(var)
+            self.out.set(cell, constant(cell.type, 0, cell.width))
+            if self.group:
+                self.group.assigned(var, cell)
+
+    def _diverges(self, stmt: ir.Stmt) -> bool:
+        return self.out.width > 1 and self.analysis.diverges(stmt)
+
+    def _loses_lanes(self, stmt: ir.Stmt) -> bool:
+        return self.out.width > 1 and self.analysis.loses_lanes(stmt)
+
+    def _statements(self, body: list[ir.Stmt]) -> None:
+        for stmt in body:
+            all_on, depth = self._all_on, len(self._control)
+            self._statement(stmt)
+            self._all_on = all_on and not self._loses_lanes(stmt)
+            del self._control[depth:]
+
+    def _statement(self, stmt: ir.Stmt) -> None:
+        values = self.values
+        match stmt:
+            case ir.Assign():
+                self.assign(stmt.var, values.for_variable(stmt.var, stmt.value, self.mask()))
+            case ir.Store():
+                mask = self.mask()
+                offsets = values.offsets(stmt.offset, mask)
+                self.memories.store(stmt.memory, offsets, values.each(stmt.value, mask), mask)
+            case ir.Combine():
+                mask = self.mask()
+                self.reductions.combine(stmt.reduction, values.each(stmt.value, mask), mask)
+            case ir.Atomic():
+                mask = self.mask()
+                operands = [values.each(expr, mask) for expr in expressions(stmt)]
+                self._give(stmt.result, self.atomics.update(stmt, operands, mask))
+            case ir.Foreign():
+                result = foreign.call(self.out, values, self.memories, stmt, self.mask())
+                self._give(stmt.result, result)
+            case ir.Barrier() | ir.Collective():
+                assert self.group, "only a work-group has barriers"
+                self.group.synchronise(stmt, self)
+            case ir.If() if self._diverges(stmt):
+                self._divergent_if(stmt)
+            case ir.If():
+                self._uniform_if(stmt)
+            case ir.Block() | ir.Loop() | ir.For():
+                self._labelled(stmt)
+            case ir.Exit():
+                label = self._labels[stmt.label]
+                if label.diverges:
+                    self._park(label)
+                self.out.jump(self._meeting if label.diverges else label.end)
+                self.out.start(self.out.fresh("unreachable"))
+
+    def _give(self, var: ir.Var | None, value: Value | None) -> None:
+        if var and value:
+            self.assign(var, value)
+
+    def _hold(self, value: Value) -> Cell:
+        """Keep a value until the end of the present statement."""
+        self._control.append(self.out.cell_of(value))
+        return self._control[-1]
+
+    def _park(self, label: _Label) -> None:
+        """Have the lanes that are on wait at a label's end."""
+        out = self.out
+        if label.parked:
+            out.set(label.parked, out.math("or", out.get(label.parked), out.get(self._mask)))
+        out.set(self._mask, self._lanes(False))
+
+    @contextlib.contextmanager
+    def _apart(self, meeting: str, awaited: int) -> Iterator[None]:
+        """Write code during which other lanes wait at `meeting`, and need some variables there."""
+        outer = self._meeting, self._awaited
+        self._meeting = meeting
+        self._awaited |= awaited
+        yield
+        self._meeting, self._awaited = outer
+
+    def _forget_old_values(self, stmt: ir.Stmt) -> None:
+        """Keep blends in a divergent statement from depending on the last vector's values."""
+        liveness = self.analysis.liveness
+        blended = liveness.writes[id(stmt)] & self.analysis.awaited(stmt)
+        self._clear(blended & ~(liveness.before[id(stmt)] | self._awaited))
+
+    def _rejoin(self, waiting: Cell, stmt: ir.Stmt) -> None:
+        """End a divergent statement. Unless it loses lanes, `waiting` is all that entered it."""
+        out = self.out
+        if not self._loses_lanes(stmt):
+            out.set(self._mask, out.get(waiting))
+            return
+        mask = out.math("or", out.get(self._mask), out.get(waiting))
+        out.set(self._mask, mask)
+        out.leave_unless(out.any(mask), self._meeting)
+
+    def _uniform_if(self, stmt: ir.If) -> None:
+        out, all_on = self.out, self._all_on
+        otherwise, end = out.fresh("else"), out.fresh("endif")
+        out.leave_unless(self.values.evaluate(stmt.condition, self.mask()), otherwise)
+        self._statements(stmt.then)
+        out.jump(end)
+        out.start(otherwise)
+        self._all_on = all_on
+        self._statements(stmt.otherwise)
+        out.enter(end)
+
+    def _divergent_if(self, stmt: ir.If) -> None:
+        out, liveness, mask = self.out, self.analysis.liveness, self.mask()
+        condition = self.values.evaluate(stmt.condition, mask)
+        self._forget_old_values(stmt)
+        waiting = self._hold(out.get(self._mask))
+        others = self._hold(out.within(mask, ops.unary(out, "not", condition)))
+        self._side(stmt.then, out.within(mask, condition), liveness.before_otherwise[id(stmt)])
+        if self._loses_lanes(stmt):
+            out.set(waiting, out.get(self._mask))
+        self._side(stmt.otherwise, out.get(others), liveness.after[id(stmt)])
+        self._rejoin(waiting, stmt)
+
+    def _side(self, body: list[ir.Stmt], mask: Value, awaited: int) -> None:
+        """Write one side of a divergent `If`, for lanes of which there may be none."""
+        out = self.out
+        out.set(self._mask, mask)
+        self._all_on = False
+        end = out.fresh("meet")
+        leaves = body[-1] if body and isinstance(body[-1], ir.Exit) else None
+        rest = body[:-1] if leaves else body
+        with self._apart(end, awaited):
+            if not _is_harmless(rest):
+                out.leave_unless(out.any(mask), end)
+            self._statements(rest)
+            if leaves:
+                self._park(self._labels[leaves.label])
+        out.enter(end)
+
+    def _labelled(self, stmt: ir.Block | ir.Loop | ir.For) -> None:
+        out, outer = self.out, self._labels
+        label = _Label(out.fresh("end"), self._diverges(stmt), None)
+        self._labels = {**outer, stmt.label: label}
+        if not label.diverges:
+            self._inside(stmt, label)
+        else:
+            self._forget_old_values(stmt)
+            if self._loses_lanes(stmt):
+                waiting = label.parked = self._hold(self._lanes(False))
+            else:
+                waiting = self._hold(out.get(self._mask))
+            with self._apart(label.end, self.analysis.awaited(stmt)):
+                self._inside(stmt, label)
+            self._rejoin(waiting, stmt)
+        self._labels = outer
+
+    def _inside(self, stmt: ir.Block | ir.Loop | ir.For, label: _Label) -> None:
+        out = self.out
+        if isinstance(stmt, ir.Block):
+            self._statements(stmt.body)
+            out.enter(label.end)
+            return
+        stop = self._begin_count(stmt, label) if isinstance(stmt, ir.For) else None
+        self._all_on &= not (label.diverges or self._loses_lanes(stmt))
+        head = out.fresh("loop")
+        out.enter(head)
+        self._statements(stmt.body)
+        hint = ""
+        if isinstance(stmt, ir.For) and stop:
+            self._count_on(stmt, stop, label)
+            hint = self._unroll_hint(stmt)
+        out.do(f"br label %{head}{hint}")
+        out.start(label.end)
+
+    def _begin_count(self, stmt: ir.For, label: _Label) -> Cell:
+        out, values, mask = self.out, self.values, self.mask()
+        start = values.for_variable(stmt.var, stmt.start, mask)
+        stop = self._hold(values.each(stmt.stop, mask))
+        self._control.append(values.cell(stmt.var))
+        out.set(values.cell(stmt.var), start)
+        current, limit = self._bounds(stmt, stop)
+        self._stay_if(out.test("lt" if stmt.step > 0 else "gt", current, limit), label)
+        return stop
+
+    def _count_on(self, stmt: ir.For, stop: Cell, label: _Label) -> None:
+        out, counter = self.out, self.values.cell(stmt.var)
+        current, limit = self._bounds(stmt, stop)
+        out.set(counter, out.math("add", out.get(counter), stmt.step))
+        if abs(stmt.step) == 1:
+            self._stay_if(out.test("ne", out.math("add", current, stmt.step), limit), label)
+            return
+        # The next value may wrap, but the distance that is left cannot.
+        distance = out.math("sub", *((limit, current) if stmt.step > 0 else (current, limit)))
+        self._stay_if(out.test("gt", distance._replace(type=Type.U64), abs(stmt.step)), label)
+
+    def _bounds(self, stmt: ir.For, stop: Cell) -> tuple[Value, Value]:
+        """Give the counter and its limit, as two scalars or as two vectors."""
+        current, limit = self.values.each(stmt.var, None), self.out.get(stop)
+        if current.width == limit.width:
+            return current, limit
+        return self.out.spread(current), self.out.spread(limit)
+
+    def _stay_if(self, condition: Value, label: _Label) -> None:
+        """Send the lanes that fail a condition to the end of a loop."""
+        out = self.out
+        if condition.width > 1:
+            mask = out.get(self._mask)
+            staying = out.within(mask, condition)
+            out.set(self._mask, out.math("xor", mask, staying))
+            self._park(label)
+            out.set(self._mask, staying)
+            condition = out.any(staying)
+        out.leave_unless(condition, label.end)
+
+    def _unroll_hint(self, stmt: ir.For) -> str:
+        """Ask for a short loop of known length to be written out. LLVM unrolls no other."""
+        if most_operations([stmt]) > MAX_UNROLLED_SIZE or Survey(stmt.body).has_barriers:
+            return ""
+        node = "!" + self.out.fresh("").lstrip(".")
+        self.out.module.add(f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.full"}}}}')
+        return f", !llvm.loop {node}"
+
+
+def _is_harmless(body: list[ir.Stmt]) -> bool:
+    """Say whether some statements are cheap, and safe to run with no lane on."""
+    if len(body) > MAX_UNGUARDED_SIZE or not all(isinstance(stmt, ir.Assign) for stmt in body):
+        return False
+    operations = Survey(body).operations
+    return len(operations) <= MAX_UNGUARDED_SIZE and not any(
+        isinstance(expr, ir.Load) or (isinstance(expr, ir.Binary) and expr.op in ("div", "rem"))
+        for expr in operations
+    )

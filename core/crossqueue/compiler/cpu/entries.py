@@ -1,0 +1,148 @@
+"""The three C functions through which a thread pool runs a kernel."""
+
+from __future__ import annotations
+
+import functools
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.analysis import Analysis
+from crossqueue.compiler.cpu import foreign
+from crossqueue.compiler.cpu.control import Body
+from crossqueue.compiler.cpu.groups import GroupSchedule
+from crossqueue.compiler.cpu.lanes import Lanes
+from crossqueue.compiler.cpu.machine import Machine
+from crossqueue.compiler.cpu.ranges import RangeSchedule
+from crossqueue.compiler.cpu.reductions import MAX_PIECES, Reductions
+from crossqueue.compiler.cpu.schedule import Schedule
+from crossqueue.compiler.cpu.survey import Survey, most_operations
+from crossqueue.compiler.cpu.values import read_pointer
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm.text import Features, Module, Value
+from crossqueue.errors import CompileError
+
+MAX_STACK_BYTES = 16 * 2**20
+BOUNDED_STACK_BYTES = 64 * 2**10
+BOUNDED_STEPS = 20_000
+PRIVATE_BYTES_PER_VECTOR = 256 * 2**10
+"""Vectors are made narrower until their lanes' private arrays fit this."""
+MIN_REDUCED_ITEMS = 1024
+"""A piece of a kernel with no loop has this many items, to pay for folding its lanes."""
+LONG_CHAIN = 40
+"""From this many operations on, a processor cannot overlap one vector's work with the next's."""
+
+_FIRST, _LAST = Value(Type.I64, "%first"), Value(Type.I64, "%last")
+
+
+def write_module(function: ir.Function, survey: Survey, machine: Machine, entry: str) -> str:
+    """Give the LLVM IR of `entry`, `entry_pieces` and `entry_finish`."""
+    width = _choose_width(function, survey, machine)
+    schedule: Schedule
+    if function.local_size is None:
+        schedule = RangeSchedule(function, survey, machine, width)
+    else:
+        schedule = GroupSchedule(function, survey, width)
+    module = Module(
+        Features(
+            halves=frozenset([Type.F16] if machine.converts_float16 else []),
+            minimum=frozenset([Type.F32, Type.F64] if machine.is_arm else []),
+        )
+    )
+    for declaration in foreign.declarations(survey.foreign):
+        module.add(declaration)
+    work = Lanes(module, machine, schedule.width)
+    _write_work(work, schedule, f"{entry}_work")
+    if work.stack_bytes <= BOUNDED_STACK_BYTES and most_operations(function.body) <= BOUNDED_STEPS:
+        module.add(f"@{entry}_bounded = constant i8 1")
+    _write_entry(Lanes(module, machine, 1), function, entry)
+
+    out = Lanes(module, machine, 1)
+    out.do(f"ret {_pieces(out, schedule)}")
+    out.define(f"i64 @{entry}_pieces(ptr %slots) nounwind")
+
+    out = Lanes(module, machine, 1)
+    if function.reductions:
+        Reductions(out, function).finish(_pieces(out, schedule))
+    out.do("ret void")
+    out.define(f"void @{entry}_finish(ptr %slots) nounwind")
+    return str(module)
+
+
+def _choose_width(function: ir.Function, survey: Survey, machine: Machine) -> int:
+    """Take a register of 32-bit lanes, or two where there is latency to hide.
+
+    float64 takes two registers at the smaller width already.
+    """
+    width = machine.vector_bits // 32
+    has_latency = survey.has_loops or survey.size >= LONG_CHAIN
+    if has_latency and not survey.has_float64:
+        width *= 2
+    private = sum(m.count * m.type.bits // 8 for m in function.memories if m.space == "private")
+    while width > 1 and private * width > PRIVATE_BYTES_PER_VECTOR:
+        width //= 2
+    return width
+
+
+def _units_per_piece(out: Lanes, schedule: Schedule, units: Value) -> Value:
+    least = 1 if schedule.survey.has_loops else -(-MIN_REDUCED_ITEMS // schedule.items_per_unit)
+    return out.math("max", out.divide_up(units, MAX_PIECES), least)
+
+
+def _pieces(out: Lanes, schedule: Schedule) -> Value:
+    units = schedule.units(out)
+    if not schedule.function.reductions:
+        return units
+    return out.divide_up(units, _units_per_piece(out, schedule, units))
+
+
+def _global_memories(function: ir.Function) -> list[ir.Memory]:
+    return [memory for memory in function.memories if memory.space == "global"]
+
+
+def _write_entry(out: Lanes, function: ir.Function, entry: str) -> None:
+    """Pass the arrays on as parameters, since only those can be declared not to alias."""
+    report_slot = function.slots + bool(function.reductions)
+    arguments = ["ptr %slots", str(_FIRST), str(_LAST)]
+    with out.when(out.test("lt", _FIRST, _LAST)):
+        for memory in _global_memories(function):
+            slot = report_slot if memory.slot == ir.REPORT_SLOT else memory.slot
+            arguments.append(f"ptr {read_pointer(out, slot)}")
+        out.do(f"call void @{entry}_work({', '.join(arguments)})")
+    out.do("ret void")
+    out.define(f"void @{entry}(ptr %slots, {_FIRST}, {_LAST}) nounwind")
+
+
+def _write_work(out: Lanes, schedule: Schedule, name: str) -> None:
+    function = schedule.function
+    analysis = Analysis(function, schedule.ids)
+    body = Body(out, function, schedule.survey, analysis, functools.partial(schedule.place, out))
+    slots = f"ptr noalias readonly align 8 dereferenceable({8 * max(function.slots, 1)}) %slots"
+    parameters = [slots, str(_FIRST), str(_LAST)]
+    for memory in function.memories:
+        if memory.space == "global":
+            parameter = f"%array.{memory.name}"
+            parameters.append(f"ptr {'' if memory.overlaps else 'noalias '}{parameter}")
+            body.memories.bases[memory.name] = functools.partial(str, parameter)
+        else:
+            schedule.allocate(body, memory)
+    body.atomics.clear_bins()
+    if function.reductions:
+        units = schedule.units(out)
+        size = _units_per_piece(out, schedule, units)
+        with out.count(_FIRST, _LAST) as piece:
+            body.reductions.reset()
+            first = out.math("mul", piece, size)
+            schedule.run(body, first, out.math("min", out.math("add", first, size), units))
+            body.reductions.save(piece)
+    else:
+        schedule.run(body, _FIRST, _LAST)
+    body.atomics.flush_bins()
+    out.do("ret void")
+    # Not inlining it spares optimising it twice. A probe finds the guard page under a large frame.
+    attributes = 'noinline nounwind "probe-stack"="inline-asm"'
+    out.define(f"internal void @{name}({', '.join(parameters)}) {attributes}")
+    if out.stack_bytes > MAX_STACK_BYTES:
+        raise CompileError(
+            f"kernel {function.name} needs {out.stack_bytes} bytes for its local and private "
+            f"arrays and for what it keeps across barriers, and a CPU thread has "
+            f"{MAX_STACK_BYTES}: use smaller arrays or a smaller work-group"
+        )

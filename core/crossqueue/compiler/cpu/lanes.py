@@ -1,0 +1,253 @@
+"""The pieces that vector code is written from: stack cells, masks, shuffles and simple loops."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from crossqueue.compiler.cpu.machine import Machine
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.text import Builder, Module, Value, constant, stored_type, type_name
+
+Mask: TypeAlias = Value | None
+"""The lanes that are switched on, of which there is one at least. None stands for all of them."""
+
+CACHE_LINE = 64
+
+
+def index(number: int) -> Value:
+    return constant(Type.I64, number)
+
+
+class Cell(NamedTuple):
+    """A variable on the stack, which LLVM will move into registers."""
+
+    pointer: str
+    type: Type
+    width: int
+
+
+class Lanes(Builder):
+    """The body of a function whose vectors have `width` lanes. A width of 1 is scalar code."""
+
+    def __init__(self, module: Module, machine: Machine, width: int) -> None:
+        super().__init__(module)
+        self.machine = machine
+        self.width = width
+        self.stack_bytes = 0
+
+    def cell(self, type: Type, width: int = 1) -> Cell:
+        return Cell(self.alloca(type_name(type, width)), type, width)
+
+    def cell_of(self, value: Value) -> Cell:
+        """Make a cell, and put a value in it."""
+        cell = self.cell(value.type, value.width)
+        self.set(cell, value)
+        return cell
+
+    def get(self, cell: Cell) -> Value:
+        text = f"load {type_name(cell.type, cell.width)}, ptr {cell.pointer}"
+        return self.value(cell.type, text, cell.width)
+
+    def set(self, cell: Cell, value: Value) -> None:
+        self.do(f"store {value}, ptr {cell.pointer}")
+
+    def array(self, type: Type, count: int) -> str:
+        """Reserve elements on the stack."""
+        self.stack_bytes += count * type.bits // 8
+        return self.alloca(f"[{count} x {type_name(stored_type(type))}], align {CACHE_LINE}")
+
+    def address(self, base: str, type: Type, offset: Value) -> str:
+        """Give an element's address, which need not be valid, or a vector of them."""
+        return self.let(f"getelementptr {type_name(stored_type(type))}, ptr {base}, {offset}")
+
+    def load(self, pointer: str, type: Type, width: int = 1) -> Value:
+        stored = stored_type(type)
+        text = f"load {type_name(stored, width)}, ptr {pointer}, align {type.bits // 8}"
+        return ops.from_memory(self, self.value(stored, text, width), type)
+
+    def store(self, pointer: str, value: Value) -> None:
+        self.do(f"store {ops.to_memory(self, value)}, ptr {pointer}, align {value.type.bits // 8}")
+
+    def math(self, op: str, left: Value, right: Value | int) -> Value:
+        """Do one step of arithmetic, with the right side as wide as the left."""
+        return ops.binary(self, op, left, self._like(left, right))
+
+    def test(self, op: str, left: Value, right: Value | int) -> Value:
+        return ops.compare(self, op, left, self._like(left, right))
+
+    def divide_up(self, count: Value, size: Value | int) -> Value:
+        """Count the runs of `size` that hold `count` things."""
+        return self.math("div", self.math("add", self.math("sub", count, 1), size), size)
+
+    def _like(self, model: Value, other: Value | int) -> Value:
+        if isinstance(other, int):
+            return ops.like(model, other)
+        return ops.splat(self, other, model.width)
+
+    def spread(self, value: Value, stride: int = 0) -> Value:
+        """Give every lane's value, from the first lane's and a stride. A vector stays as it is."""
+        if value.width == self.width:
+            return value
+        vector = ops.splat(self, value, self.width)
+        if stride == 0:
+            return vector
+        return self.math("add", vector, self.steps(value.type, stride))
+
+    def steps(self, type: Type, stride: int = 1) -> Value:
+        """Give the constant 0, stride, 2 * stride and so on."""
+        return self.numbers(type, range(0, stride * self.width, stride))
+
+    def numbers(self, type: Type, numbers: Iterable[int]) -> Value:
+        """Give a constant with a number for each lane."""
+        parts = [constant(type, number) for number in numbers]
+        if len(parts) == 1:
+            return parts[0]
+        return Value(type, f"<{', '.join(map(str, parts))}>", len(parts))
+
+    def shuffle(self, value: Value, places: Iterable[int], filler: Value | None = None) -> Value:
+        """Pick lanes. Places past the value's width are the filler's lanes."""
+        picks = self.numbers(Type.I32, places)
+        if picks.width == 1:
+            return self.extract(value, picks)
+        text = f"shufflevector {value}, {filler or ops.like(value, 0)}, {picks}"
+        return self.value(value.type, text, picks.width)
+
+    def extract(self, value: Value, lane: Value) -> Value:
+        if value.width == 1:
+            return value
+        return self.value(value.type, f"extractelement {value}, {lane}")
+
+    def fold(self, value: Value, step: Callable[[Value, Value], Value]) -> Value:
+        """Combine all lanes into a scalar, pairwise."""
+        while value.width > 1:
+            half = value.width // 2
+            value = step(
+                self.shuffle(value, range(half)), self.shuffle(value, range(half, 2 * half))
+            )
+        return value
+
+    def keep(self, mask: Mask, value: Value, otherwise: Value) -> Value:
+        """Give a value in the lanes that are on. Unlike `and`, this stops the others' poison."""
+        return value if mask is None else ops.select(self, mask, value, otherwise)
+
+    def within(self, mask: Mask, condition: Value) -> Value:
+        """Give the lanes that are on and meet a condition."""
+        return self.keep(mask, condition, ops.like(condition, False))
+
+    def first_lanes(self, count: Value) -> Value:
+        """Give the mask of the first `count` lanes. The count is not negative."""
+        narrow = ops.convert(self, "trunc", self.math("min", count, self.width), Type.I32)
+        return self.test("lt", self.steps(Type.I32), narrow)
+
+    def bits(self, mask: Mask) -> Value:
+        """Give a mask as a number."""
+        if mask is None:
+            return constant(Type.U32, 2**self.width - 1)
+        packed = self.let(f"bitcast {mask} to i{mask.width}")
+        if mask.width == 32:
+            return Value(Type.U32, packed)
+        return self.value(Type.U32, f"zext i{mask.width} {packed} to i32")
+
+    def any(self, mask: Value) -> Value:
+        return self.test("ne", self.bits(mask), 0)
+
+    def all(self, mask: Mask, condition: Value) -> Value:
+        """Say whether a condition holds in each lane that is on."""
+        holds = self.keep(mask, condition, ops.like(condition, True))
+        return self.test("eq", self.bits(holds), 2**holds.width - 1)
+
+    def first_lane(self, mask: Mask) -> Value:
+        return self._zeros("cttz", self.bits(mask))
+
+    def last_lane(self, mask: Mask) -> Value:
+        return self.math("xor", self._zeros("ctlz", self.bits(mask)), 31)
+
+    def _zeros(self, intrinsic: str, bits: Value) -> Value:
+        return Value(Type.U32, self.call("i32", f"llvm.{intrinsic}.i32", bits, "i1 true"))
+
+    def enter(self, label: str) -> None:
+        """Go on in a block that others jump to as well."""
+        self.jump(label)
+        self.start(label)
+
+    def leave_unless(self, condition: Value, label: str) -> None:
+        """Go on if a condition holds, and otherwise jump."""
+        rest = self.fresh("rest")
+        self.branch(condition, rest, label)
+        self.start(rest)
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        end = self.fresh("endif")
+        self.leave_unless(condition, end)
+        yield
+        self.enter(end)
+
+    def either(
+        self, condition: Value, usual: Callable[[], Value | None], rare: Callable[[], Value | None]
+    ) -> Value:
+        """Branch, and give the value of the side that ran, or the condition if they give none."""
+        labels = self.fresh("usual"), self.fresh("rare")
+        end = self.fresh("endif")
+        self.module.add('!0 = !{!"branch_weights", i32 20, i32 1}')
+        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}, !prof !0")
+        incoming = []
+        for label, side in zip(labels, (usual, rare), strict=True):
+            self.start(label)
+            value = side() or condition
+            incoming.append(f"[{value.name}, %{self.block}]")
+            self.jump(end)
+        self.start(end)
+        return self.value(value.type, f"phi {value.llvm_type} {', '.join(incoming)}", value.width)
+
+    @contextlib.contextmanager
+    def count(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+        """Loop upwards over a range."""
+        counter = self.cell_of(start)
+        head, end = self.fresh("count"), self.fresh("counted")
+        self.enter(head)
+        current = self.get(counter)
+        self.leave_unless(self.test("lt", current, stop), end)
+        yield current
+        self.set(counter, self.math("add", current, step))
+        self.jump(head)
+        self.start(end)
+
+    def each_lane(
+        self,
+        mask: Mask,
+        values: list[Value],
+        result: Type | None,
+        action: Callable[[list[Value]], Value | None],
+    ) -> Value | None:
+        """Run scalar code for each lane that is on, in their order, and gather what it gives."""
+        if self.width == 1:
+            return action(values)
+        spilled = {value: self._spill(value) for value in values if value.width > 1}
+        results = self._spill(constant(result, 0, self.width)) if result else ""
+        remaining = self.cell_of(self.bits(mask))
+        head = self.fresh("lane")
+        self.enter(head)
+        bits = self.get(remaining)
+        lane = self._zeros("cttz", bits)
+        scalars = [
+            self.load(self.address(spilled[value], value.type, lane), value.type)
+            if value in spilled
+            else value
+            for value in values
+        ]
+        given = action(scalars)
+        if result and given:
+            self.store(self.address(results, result, lane), given)
+        rest = self.math("and", bits, self.math("sub", bits, 1))
+        self.set(remaining, rest)
+        self.leave_unless(self.test("eq", rest, 0), head)
+        return self.load(results, result, self.width) if result else None
+
+    def _spill(self, vector: Value) -> str:
+        place = self.array(vector.type, vector.width)
+        self.store(place, vector)
+        return place

@@ -1,0 +1,82 @@
+"""Range kernels: each row of the range is cut into vectors, of which the last may be part full."""
+
+from __future__ import annotations
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.cpu.control import Body
+from crossqueue.compiler.cpu.lanes import Cell, Lanes, index
+from crossqueue.compiler.cpu.machine import Machine
+from crossqueue.compiler.cpu.schedule import Schedule, unflatten
+from crossqueue.compiler.cpu.survey import Survey
+from crossqueue.compiler.cpu.values import read_slot
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.text import Value
+
+MAX_COPIED_SIZE = 80
+"""In a larger body masks cost too little to pay for compiling it a second time without them."""
+
+
+class RangeSchedule(Schedule):
+    """A unit is one vector."""
+
+    def __init__(self, function: ir.Function, survey: Survey, machine: Machine, width: int) -> None:
+        super().__init__(function, survey)
+        self.width = self.items_per_unit = width if function.ndim else 1
+        self.ids = {ir.Id("global", function.ndim - 1): 1}
+        limit = MAX_COPIED_SIZE * (1 if machine.has_mask_registers else 2)
+        self._has_tail = self.width > 1 and survey.size <= limit
+        self._places: list[Value] = []
+
+    def unit_shape(self) -> tuple[int, ...]:
+        return (1, 1, self.width)[3 - self.function.ndim :]
+
+    def place(self, out: Lanes, id: ir.Id) -> Value:
+        return self._places[id.dim]
+
+    def run(self, body: Body, first: Value, last: Value) -> None:
+        out = body.out
+        if self.function.ndim == 0:
+            body.write(None)
+            return
+        counts = self.unit_counts(out)
+        *outer, column = map(out.cell_of, unflatten(out, first, counts))
+        remaining = out.cell_of(out.math("sub", last, first))
+        row = out.fresh("row")
+        out.enter(row)
+        start, left = out.get(column), out.get(remaining)
+        taken = out.math("min", left, out.math("sub", counts[-1], start))
+        stop = out.math("mul", out.math("add", start, taken), self.width)
+        stop = out.math("min", stop, read_slot(out, len(outer)))
+        self._row(body, list(map(out.get, outer)), out.math("mul", start, self.width), stop)
+        if outer:
+            left = out.math("sub", left, taken)
+            out.set(remaining, left)
+            out.set(column, index(0))
+            _next_row(out, outer, counts)
+            out.leave_unless(out.test("eq", left, 0), row)
+
+    def _row(self, body: Body, outer: list[Value], start: Value, stop: Value) -> None:
+        out = body.out
+        if not self._has_tail:
+            with out.count(start, stop, self.width) as first:
+                self._places = [*outer, first]
+                left = out.math("sub", stop, first)
+                body.write(out.first_lanes(left) if self.width > 1 else None)
+            return
+        whole = out.math("and", stop, -self.width)
+        with out.count(start, whole, self.width) as first:
+            self._places = [*outer, first]
+            body.write(None)
+        with out.when(out.test("lt", whole, stop)):
+            self._places = [*outer, whole]
+            body.write(out.first_lanes(out.math("sub", stop, whole)))
+
+
+def _next_row(out: Lanes, outer: list[Cell], counts: list[Value]) -> None:
+    following = out.math("add", out.get(outer[-1]), 1)
+    if len(outer) == 2:
+        wraps = out.test("eq", following, counts[1])
+        following = ops.select(out, wraps, index(0), following)
+        carry = ops.select(out, wraps, index(1), index(0))
+        out.set(outer[0], out.math("add", out.get(outer[0]), carry))
+    out.set(outer[-1], following)

@@ -1,0 +1,73 @@
+"""What a kernel holds, as far as that decides the shape of its code."""
+
+import math
+from collections import Counter
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.traversal import (
+    assigned,
+    bodies,
+    expressions,
+    operands,
+    subexpressions,
+    walk,
+)
+
+
+class Survey:
+    """The facts of a body of statements."""
+
+    def __init__(self, body: list[ir.Stmt]) -> None:
+        self.statements = list(walk(body))
+        parts = list(subexpressions(e for stmt in self.statements for e in expressions(stmt)))
+        leaves = ir.Const | ir.Var | ir.Slot | ir.Id
+        self.operations = [part for part in parts if not isinstance(part, leaves)]
+        self.size = len(self.operations) + sum(
+            not isinstance(stmt, ir.Assign) for stmt in self.statements
+        )
+        self.read = {part for part in parts if isinstance(part, ir.Var)}
+        self.assignments = Counter(assigned(stmt) for stmt in self.statements)
+        self.foreign = [stmt for stmt in self.statements if isinstance(stmt, ir.Foreign)]
+        self.lent = frozenset(
+            argument[0].name
+            for stmt in self.foreign
+            for argument in stmt.arguments
+            if isinstance(argument, tuple)
+        )
+        """The memories whose addresses foreign code gets."""
+        self.accessed = self.lent | {
+            use.memory.name
+            for use in (*self.statements, *parts)
+            if isinstance(use, ir.Load | ir.Store)
+        }
+        """The memories that are touched in any way but atomically."""
+        self.has_loops = any(isinstance(stmt, ir.Loop | ir.For) for stmt in self.statements)
+        self.has_float64 = any(part.type is ir.Type.F64 for part in self.operations)
+        self.has_subgroups = any(map(is_subgroup_step, self.statements))
+        self.has_barriers = any(
+            isinstance(stmt, ir.Barrier | ir.Collective) and not is_subgroup_step(stmt)
+            for stmt in self.statements
+        )
+
+
+def is_subgroup_step(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.Collective) and stmt.kind.startswith("subgroup")
+
+
+def trip_count(loop: ir.For) -> float:
+    """Count a loop's rounds, which is infinite unless its bounds are constants."""
+    if isinstance(loop.start, ir.Const) and isinstance(loop.stop, ir.Const):
+        return max(0, -((int(loop.start.value) - int(loop.stop.value)) // loop.step))
+    return math.inf
+
+
+def most_operations(body: list[ir.Stmt]) -> float:
+    """Bound the steps that one work-item takes, or give infinity."""
+    total = 0.0
+    for stmt in body:
+        if isinstance(stmt, ir.Loop | ir.Foreign):
+            return math.inf
+        inside = 1 + sum(map(most_operations, bodies(stmt)))
+        total += inside * max(1, trip_count(stmt)) if isinstance(stmt, ir.For) else inside
+        total += sum(bool(operands(part)) for part in subexpressions(expressions(stmt)))
+    return total

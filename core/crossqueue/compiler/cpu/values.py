@@ -1,0 +1,139 @@
+"""Variables and expressions for a vector of work-items.
+
+Only a varying value is a vector. A uniform or linear one is a scalar: that of the first lane,
+whether or not that lane is on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.analysis import UNIFORM, Analysis, Stride
+from crossqueue.compiler.cpu.division import divide
+from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask, index
+from crossqueue.compiler.cpu.memory import Memories, Offsets
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.casts import cast
+from crossqueue.compiler.llvm.text import Value, constant
+from crossqueue.compiler.traversal import operands, subexpressions
+
+_KEEP_NEIGHBOURS = ("add", "sub", "min", "max", "rem", "and")
+
+
+def read_slot(out: Lanes, number: int, type: Type = Type.I64) -> Value:
+    """Read from the row of slots, which each function has as `%slots`."""
+    return out.load(out.address("%slots", Type.I64, index(number)), type)
+
+
+def read_pointer(out: Lanes, number: int) -> str:
+    return out.let(f"load ptr, ptr {out.address('%slots', Type.I64, index(number))}")
+
+
+class Values:
+    """Evaluates expressions, and holds the variables."""
+
+    def __init__(
+        self, out: Lanes, analysis: Analysis, memories: Memories, place: Callable[[ir.Id], Value]
+    ) -> None:
+        self._out = out
+        self._analysis = analysis
+        self._memories = memories
+        self._place = place
+        self._cells: dict[str, Cell] = {}
+        self._often_adjacent: set[str] = set()
+
+    def stride(self, expr: ir.Expr) -> Stride:
+        return UNIFORM if self._out.width == 1 else self._analysis.stride(expr)
+
+    def cell(self, var: ir.Var) -> Cell:
+        if var.name not in self._cells:
+            width = self._out.width if self.stride(var) is None else 1
+            self._cells[var.name] = self._out.cell(var.type, width)
+        return self._cells[var.name]
+
+    def evaluate(self, root: ir.Expr, mask: Mask) -> Value:
+        """Give a scalar if the expression has a stride, and otherwise a vector."""
+        known: dict[int, Value] = {}
+        for expr in subexpressions([root]):
+            known[id(expr)] = self._apply(expr, [known[id(part)] for part in operands(expr)], mask)
+        return known[id(root)]
+
+    def each(self, expr: ir.Expr, mask: Mask) -> Value:
+        """Give a scalar if the expression is uniform, and otherwise a vector."""
+        return self._unless_uniform(expr, self.evaluate(expr, mask))
+
+    def for_variable(self, var: ir.Var, expr: ir.Expr, mask: Mask) -> Value:
+        """Evaluate an expression in the form in which a variable holds it."""
+        if self.stride(var) is not None:
+            return self.evaluate(expr, mask)
+        if var.type.is_integer and self._is_often_adjacent(expr):
+            self._often_adjacent.add(var.name)
+        return self._out.spread(self.each(expr, mask))
+
+    def offsets(self, expr: ir.Expr, mask: Mask) -> Offsets:
+        return self._offsets(expr, self.evaluate(expr, mask))
+
+    def _offsets(self, expr: ir.Expr, value: Value) -> Offsets:
+        stride = self.stride(expr)
+        return Offsets(value, stride, stride is None and self._is_often_adjacent(expr))
+
+    def _is_often_adjacent(self, root: ir.Expr) -> bool:
+        """Guess whether this is an index that is clamped or wrapped at the edges alone."""
+        found: set[int] = set()
+        for expr in subexpressions([root]):
+            inherits = isinstance(expr, ir.Select | ir.Cast) or (
+                isinstance(expr, ir.Binary) and expr.op in _KEEP_NEIGHBOURS
+            )
+            if expr.type.is_integer and (
+                self.stride(expr) == 1
+                or (isinstance(expr, ir.Var) and expr.name in self._often_adjacent)
+                or (inherits and any(id(part) in found for part in operands(expr)))
+            ):
+                found.add(id(expr))
+        return id(root) in found
+
+    def _unless_uniform(self, expr: ir.Expr, value: Value) -> Value:
+        stride = self.stride(expr)
+        return self._out.spread(value, stride) if stride else value
+
+    def _apply(self, expr: ir.Expr, parts: list[Value], mask: Mask) -> Value:
+        out = self._out
+        match expr:
+            case ir.Const():
+                return constant(expr.type, expr.value)
+            case ir.Var():
+                return out.get(self.cell(expr))
+            case ir.Slot():
+                return read_slot(out, expr.index, expr.type)
+            case ir.Id():
+                return self._place(expr)
+            case ir.Load():
+                return self._memories.load(expr.memory, self._offsets(expr.offset, parts[0]), mask)
+        if self.stride(expr) is not None:
+            return _operate(out, expr, parts)
+        parts = list(map(self._unless_uniform, operands(expr), parts))
+        if isinstance(expr, ir.Binary) and expr.type.is_integer and expr.op in ("div", "rem"):
+            return divide(out, expr, out.spread(parts[0]), parts[1], mask)
+        return _operate(out, expr, [out.spread(part) for part in parts])
+
+
+def _operate(out: Lanes, expr: ir.Expr, parts: list[Value]) -> Value:
+    match expr:
+        case ir.Unary():
+            return ops.unary(out, expr.op, parts[0])
+        case ir.Binary():
+            # A promise not to wrap holds only for the lanes that are on.
+            return ops.binary(out, expr.op, parts[0], parts[1], expr.exact and expr.type.is_float)
+        case ir.Compare():
+            return ops.compare(out, expr.op, parts[0], parts[1])
+        case ir.Select():
+            return ops.select(out, *parts)
+        case ir.Cast():
+            return cast(out, parts[0], expr.type)
+        case ir.Bitcast():
+            return ops.bitcast(out, parts[0], expr.type)
+        case _:
+            assert isinstance(expr, ir.Math) and expr.name == "fma", expr
+            return ops.fma(out, *parts)
