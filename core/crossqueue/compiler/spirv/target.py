@@ -1,0 +1,158 @@
+"""Kernels as SPIR-V 1.2 in OpenCL's flavour, which the driver optimises and compiles."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.gpu.dialect import IndexKind
+from crossqueue.compiler.gpu.survey import Survey
+from crossqueue.compiler.gpu.target import GpuTarget
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm.codegen import Job
+from crossqueue.compiler.llvm.text import Builder, Module, Value
+from crossqueue.compiler.spirv.linkage import imported_functions
+from crossqueue.compiler.target import Code
+from crossqueue.errors import ArgumentError
+
+_INDICES = {
+    "thread": "get_local_id",
+    "block": "get_group_id",
+    "threads": "get_local_size",
+    "blocks": "get_num_groups",
+}
+_LOCAL_AND_GLOBAL_FENCE = "i32 3"
+_DEVICE_SCOPE = "i32 1"
+_ACQUIRE_RELEASE_OF_GLOBAL_MEMORY = "i32 520"
+_INTEL_EXTENSIONS = (
+    "SPV_INTEL_subgroups",
+    "SPV_INTEL_inline_assembly",
+    "SPV_EXT_shader_atomic_float_add",
+)
+_UNFUSED_STEP = re.compile(r"= f(add|sub|mul) (?!contract )")
+
+
+def _mangle(name: str, parameters: str) -> str:
+    """Name one of OpenCL's overloaded functions, by which LLVM knows its instruction."""
+    return f"_Z{len(name)}{name}{parameters}"
+
+
+class SpirvTarget(GpuTarget):
+    """The code generator for any device that takes SPIR-V kernels with 64-bit addresses.
+
+    The defaults use no extension, and make each work-item its own sub-group. `intel_subgroup_size`
+    asks for Intel's sub-groups of that size, and for the other extensions of Intel's drivers.
+    The device must not flush subnormal numbers, nor approximate float32 division.
+
+    >>> SpirvTarget("opencl", max_group_size=512).subgroup_size
+    1
+    """
+
+    traits = frozenset({"device", "spirv"})
+    # Those that OpenCL promises to within 4 ULP.
+    math = frozenset({
+        "acos", "acosh", "asin", "asinh", "cbrt", "cos", "cosh", "exp", "exp2", "expm1", "fmod",
+        "hypot", "log", "log10", "log1p", "log2", "sin", "sinh",
+    })  # fmt: skip
+    calling_convention = "spir_kernel"
+    function_convention = "spir_func"
+    generic_space = 4
+    device_scope = "device"
+    group_scope = "workgroup"
+
+    def __init__(
+        self,
+        backend: str,
+        arch: str = "spirv64",
+        *,
+        fp64: bool = True,
+        max_group_size: int = 256,
+        max_local_bytes: int = 32 * 1024,
+        max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535),
+        intel_subgroup_size: int | None = None,
+    ) -> None:
+        if intel_subgroup_size not in (None, 8, 16, 32):
+            raise ArgumentError(
+                f"Intel's sub-groups hold 8, 16 or 32 work-items, not {intel_subgroup_size!r}"
+            )
+        self.backend = backend
+        self.arch = arch
+        self.fp64 = fp64
+        self.max_group_size = max_group_size
+        self.max_local_bytes = max_local_bytes
+        x, y, z = (min(count, 2**31 - 1) for count in max_grid)
+        self.max_grid = (x, y, z)
+        # Intel's GPUs count a grid's work-items along an axis in 32 bits.
+        self.max_grid_threads = 2**32 - 1
+        self.subgroup_size = intel_subgroup_size or 1
+        self.shuffles = True
+        self._intel = intel_subgroup_size is not None
+        self.float_atomics = frozenset({Type.F32} if self._intel else ())
+
+    def fingerprint(self) -> str:
+        return repr(self.max_grid)
+
+    def index(self, out: Builder, kind: IndexKind, axis: int) -> Value:
+        wide = self._call(out, "i64", _mangle(_INDICES[kind], "j"), f"i32 {axis}")
+        return out.value(Type.U32, f"trunc i64 {wide} to i32")
+
+    def barrier(self, out: Builder) -> None:
+        self._call(out, "void", _mangle("barrier", "j"), _LOCAL_AND_GLOBAL_FENCE)
+
+    def fence(self, out: Builder) -> None:
+        # LLVM's own fence names no kind of memory in SPIR-V, and so orders none.
+        name = _mangle("__spirv_MemoryBarrier", "ii")
+        self._call(out, "void", name, _DEVICE_SCOPE, _ACQUIRE_RELEASE_OF_GLOBAL_MEMORY)
+
+    def shuffle(self, out: Builder, word: Value, lane: Value) -> Value:
+        if not self._intel:
+            return word
+        name = _mangle("intel_sub_group_shuffle", "jj")
+        return Value(Type.U32, self._call(out, "i32", name, word, lane))
+
+    def call_math(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
+        first = arguments[0]
+        symbol = _mangle(name, ("f" if first.type is Type.F32 else "d") * len(arguments))
+        return Value(first.type, self._call(out, first.llvm_type, symbol, *arguments))
+
+    def _call(self, out: Builder, result: str, symbol: str, *arguments: object) -> str:
+        prefix = self.function_convention
+        return out.call(result, symbol, *arguments, prefix=prefix, attributes="convergent nounwind")
+
+    def kernel_attributes(
+        self, module: Module, threads: int, block: tuple[int, int, int] | None
+    ) -> str:
+        attributes = []
+        if block is not None:
+            module.add(f"!9001 = !{{{', '.join(f'i32 {size}' for size in block)}}}")
+            attributes.append("!reqd_work_group_size !9001")
+        # Where the size does not matter, the driver knows the best one.
+        if "intel_sub_group_shuffle" in str(module):
+            module.add(f"!9002 = !{{i32 {self.subgroup_size}}}")
+            attributes.append("!intel_reqd_sub_group_size !9002")
+        return " ".join(attributes)
+
+    def job(self, text: str) -> Job:
+        # SPIR-V allows or forbids fused multiply-adds for a whole kernel.
+        if not _UNFUSED_STEP.search(text):
+            text += "!opencl.enable.FP_CONTRACT = !{}\n"
+        extensions = ",".join(f"+{name}" for name in _INTEL_EXTENSIONS)
+        return Job(
+            text,
+            triple="spirv64v1.2-unknown-unknown",
+            # LLVM's pipelines make integers of widths that SPIR-V lacks.
+            passes=("sroa", "dead_code_elimination"),
+            level=0,
+            options=(f"--spirv-ext={extensions}",) if self._intel else (),
+        )
+
+    def provides(self, symbol: str) -> bool:
+        return True  # Only the finished module shows which calls became instructions.
+
+    def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
+        code = super().generate(function, listing=listing)
+        for symbol in imported_functions(code.binary):
+            foreign = Survey(function).foreign
+            raise self._refusal(function, foreign, f"it has no function {symbol!r}")
+        return code

@@ -1,0 +1,1 @@
+"""crossqueue's backend for Intel GPUs. It has no public names."""

@@ -1,0 +1,115 @@
+"""Events, and the pools that they come from."""
+
+from __future__ import annotations
+
+import threading
+from ctypes import c_uint64, sizeof
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from crossqueue.plugin import EventDriver, UnsupportedError
+from crossqueue_level_zero import api, header
+from crossqueue_level_zero.api import ze
+from crossqueue_level_zero.header import Result
+
+if TYPE_CHECKING:
+    from crossqueue_level_zero.context import Context
+
+_POOL_SIZE = 256
+
+
+class Event(EventDriver):
+    """A `ze_event_handle_t`."""
+
+    context: Context
+    timestamp = 0
+    """For a timing event, the address to which the device writes its clock."""
+
+    def __init__(self, context: Context, handle: int) -> None:
+        self.context = context
+        self.handle = handle
+
+    def release(self, owned: bool) -> None:
+        if owned:
+            ze.zeEventDestroy(self.handle)
+
+    def query(self) -> bool:
+        return ze.zeEventQueryStatus(self.handle) == Result.SUCCESS
+
+    def wait(self, timeout: float) -> bool:
+        nanoseconds = int(min(max(timeout * 1e9, 0), api.FOR_EVER))
+        return ze.zeEventHostSynchronize(self.handle, nanoseconds) == Result.SUCCESS
+
+    def since(self, earlier: EventDriver) -> float:
+        addresses = (cast(Event, earlier).timestamp, self.timestamp)
+        if not all(addresses):
+            raise UnsupportedError("only the events of a profiling queue tell the time")
+        start, end = (c_uint64.from_address(address).value for address in addresses)
+        properties = self.context.device.properties
+        # The clock has only so many bits, and may have wrapped around.
+        return float((end - start) % 2**properties.timestampValidBits / properties.timerResolution)
+
+
+class _Place(NamedTuple):
+    pool: int
+    number: int
+    timestamp: int
+
+
+class _PooledEvent(Event):
+    """An event of our own, which gives its place back."""
+
+    def __init__(self, context: Context, place: _Place, vacant: list[_Place]) -> None:
+        # With the host's scope, the host sees what was written before the event, and the device
+        # sees after a wait what the host or a peer wrote.
+        scope = header.EVENT_SCOPE_FLAG_HOST
+        description = header.EventDesc(index=place.number, signal=scope, wait=scope)
+        super().__init__(context, api.create(ze.zeEventCreate, place.pool, description))
+        self.timestamp = place.timestamp
+        self._place = place
+        self._vacant = vacant
+
+    def release(self, owned: bool) -> None:
+        super().release(owned)
+        if owned:
+            self._vacant.append(self._place)
+
+
+class EventPools:
+    """The event pools of one context, which grow by one pool at a time."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()  # One pool must not make two events at once.
+        self._pools: list[int] = []
+        self._timestamps: list[int] = []
+        self._vacant: dict[bool, list[_Place]] = {False: [], True: []}
+
+    def create_event(self, timing: bool) -> Event:
+        with self._lock:
+            vacant = self._vacant[timing]
+            if not vacant:
+                vacant.extend(self._add_pool(timing))
+            return _PooledEvent(self._context, vacant.pop(), vacant)
+
+    def _add_pool(self, timing: bool) -> list[_Place]:
+        context = self._context
+        description = header.EventPoolDesc(
+            flags=header.EVENT_POOL_FLAG_HOST_VISIBLE, count=_POOL_SIZE
+        )
+        devices = api.handle_array(list(context.siblings))
+        pool = api.create(ze.zeEventPoolCreate, context.handle, description, len(devices), devices)
+        self._pools.append(pool)
+        if not timing:
+            return [_Place(pool, number, 0) for number in range(_POOL_SIZE)]
+        # A pool's own kernel timestamps have 32 bits, which wrap within minutes.
+        step = sizeof(c_uint64)
+        first = context.allocate(_POOL_SIZE * step, "host")
+        self._timestamps.append(first)
+        return [_Place(pool, number, first + number * step) for number in range(_POOL_SIZE)]
+
+    def release(self) -> None:
+        """Destroy the pools, whose events are all gone."""
+        while self._pools:
+            ze.zeEventPoolDestroy(self._pools.pop())
+        while self._timestamps:
+            self._context.free(self._timestamps.pop(), "host")

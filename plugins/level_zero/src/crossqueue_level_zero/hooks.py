@@ -1,0 +1,189 @@
+"""The entry point. The loader is loaded only once a platform or a handle is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from crossqueue.plugin import (
+    ArgumentError,
+    BackendInfo,
+    Handle,
+    InteropHandles,
+    MemoryKind,
+    Target,
+    hookimpl,
+)
+from crossqueue_level_zero import api, handles
+from crossqueue_level_zero.context import Context
+from crossqueue_level_zero.device import Device, Platform, find_platforms
+from crossqueue_level_zero.event import Event
+from crossqueue_level_zero.program import Kernel, Program
+from crossqueue_level_zero.queue import CommandQueue, ImmediateList, Queue, own_lists
+
+_KINDS = {
+    Platform: handles.DRIVER,
+    Device: handles.DEVICE,
+    Context: handles.CONTEXT,
+    Event: handles.EVENT,
+    Program: handles.MODULE,
+    Kernel: handles.KERNEL,
+}
+
+
+@hookimpl
+def describe_backend() -> BackendInfo:
+    return BackendInfo(
+        name="level_zero",
+        api_version=1,
+        description="Intel GPUs",
+        lacks=frozenset({"breakpoints"}),
+    )
+
+
+@hookimpl
+def get_platforms() -> Sequence[Platform]:
+    return find_platforms()
+
+
+@hookimpl
+def get_target(arch: str | None) -> Target:
+    from crossqueue_level_zero.target import for_architecture
+
+    return for_architecture(arch)
+
+
+@hookimpl
+def make_platform(handle: Handle) -> Platform:
+    handles.check(handle, handles.DRIVER)
+    for platform in find_platforms():
+        if platform.handle == handle.value:
+            return platform
+    raise ArgumentError(
+        f"{handle.value:#x} is not a Level Zero driver with a GPU: give a handle from zeDriverGet"
+    )
+
+
+@hookimpl
+def make_device(handle: Handle, platform: Platform | None) -> Device:
+    handles.check(handle, handles.DEVICE)
+    for candidate in find_platforms() if platform is None else [platform]:
+        if device := candidate.find_device(handle.value):
+            return device
+    owner = "any Level Zero driver" if platform is None else platform.name
+    raise ArgumentError(
+        f"{handle.value:#x} is not a GPU of {owner}: give a handle from zeDeviceGet or "
+        "zeDeviceGetSubDevices"
+    )
+
+
+@hookimpl
+def make_context(handle: Handle, devices: Sequence[Device] | None) -> Sequence[Context]:
+    handles.check(handle, handles.CONTEXT)
+    if not devices:
+        raise ArgumentError(
+            "Level Zero does not tell a context's devices: give them as devices=[...]"
+        )
+    if len(devices) == 1 and (default := devices[0].find_default_context(handle.value)):
+        return [default]
+    return Context.for_each(handle.value, devices)
+
+
+@hookimpl
+def make_queue(handle: Handle, context: Context | None, device: Device | None) -> Queue:
+    kind = handles.check(handle, handles.COMMAND_QUEUE, handles.COMMAND_LIST)
+    if own := own_lists.get(handle.value):
+        found = (own.handle, own.device.handle)
+        context = context or own
+        return ImmediateList(_place_queue(context, device, *found), handle.value)
+    if kind is None:
+        # A guess would crash the driver whenever it was wrong.
+        raise ArgumentError(
+            f"{handle.value:#x} may be a command queue or an immediate command list: give it as "
+            f"an int or a ctypes pointer whose class is named {handles.COMMAND_QUEUE} or "
+            f"{handles.COMMAND_LIST}"
+        )
+    context = _require(context, "queue")
+    if kind == handles.COMMAND_QUEUE:
+        return CommandQueue(_place_queue(context, device, None, None), handle.value)
+    if api.ask_list("zeCommandListIsImmediate", handle.value) == 0:
+        raise ArgumentError(
+            f"the command list {handle.value:#x} is not immediate, so it runs nothing: give one "
+            "from zeCommandListCreateImmediate, or a command queue"
+        )
+    native_context = api.ask_list("zeCommandListGetContextHandle", handle.value)
+    native_device = api.ask_list("zeCommandListGetDeviceHandle", handle.value)
+    return ImmediateList(_place_queue(context, device, native_context, native_device), handle.value)
+
+
+def _place_queue(
+    context: Context, device: Device | None, native_context: int | None, native_device: int | None
+) -> Context:
+    """Give the driver for a queue's device, from what was said and what the driver tells."""
+    if native_context not in (None, context.handle):
+        raise ArgumentError(
+            f"the queue belongs to the context {native_context:#x}, not to {context.handle:#x}: "
+            "give its own context, from make_context"
+        )
+    if native_device is None:
+        if device is None and len(context.siblings) > 1:
+            raise ArgumentError(
+                "the context has several devices, and Level Zero does not tell which is the "
+                "queue's: give it as device=..."
+            )
+        return context
+    if native_device not in (context.siblings if device is None else [device.handle]):
+        raise ArgumentError(
+            f"the queue belongs to the device {native_device:#x}: give that device, from "
+            "make_device, and a context that has it"
+        )
+    return context.siblings[native_device]
+
+
+@hookimpl
+def make_event(handle: Handle, context: Context | None) -> Event:
+    handles.check(handle, handles.EVENT)
+    return Event(_require(context, "event"), handle.value)
+
+
+@hookimpl
+def make_program(handle: Handle, context: Context | None) -> Program:
+    handles.check(handle, handles.MODULE)
+    return Program(_require(context, "module"), handle.value)
+
+
+@hookimpl
+def make_kernel(handle: Handle, program: Program) -> Kernel:
+    handles.check(handle, handles.KERNEL)
+    return program.wrap_kernel(handle.value)
+
+
+@hookimpl
+def make_memory(handle: Handle, nbytes: int, context: Context) -> MemoryKind:
+    handles.check(handle, "pointer")
+    return context.classify(handle.value, nbytes)
+
+
+def _require(context: Context | None, what: str) -> Context:
+    if context is None:
+        raise ArgumentError(
+            f"Level Zero does not tell the context of this {what}: give it as context=..."
+        )
+    return context
+
+
+@hookimpl
+def get_native(driver: Platform | Device | Context | Queue | Event | Program | Kernel) -> int:
+    if isinstance(driver, Queue):
+        driver.exposed = True
+        return handles.label(driver.kind, driver.handle)
+    kind = next(kind for cls, kind in _KINDS.items() if isinstance(driver, cls))
+    return handles.label(kind, driver.handle)
+
+
+@hookimpl
+def make_interop_handle(queue: Queue) -> InteropHandles:
+    return InteropHandles(
+        queue=get_native(queue),
+        device=get_native(queue.context.device),
+        context=get_native(queue.context),
+    )

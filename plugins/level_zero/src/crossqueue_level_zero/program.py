@@ -1,0 +1,185 @@
+"""Modules and their kernels."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from ctypes import c_void_p
+from typing import TYPE_CHECKING
+
+from crossqueue.plugin import (
+    ArgumentError,
+    CompiledKernel,
+    CompileError,
+    DriverError,
+    KernelDriver,
+    Launch,
+    Parameter,
+    ProgramDriver,
+    UnsupportedError,
+)
+from crossqueue_level_zero import api, header, spirv
+from crossqueue_level_zero.api import ze
+from crossqueue_level_zero.header import Result
+
+if TYPE_CHECKING:
+    from crossqueue_level_zero.context import Context
+
+# Without this, the compiler may address memory by unsigned 32-bit offsets from an argument, which
+# large arrays and negative strides both leave.
+_WIDE_OFFSETS = "-ze-opt-greater-than-4GB-buffer-required"
+# Without this, float32 division and square roots are a few ULP from NumPy's.
+_EXACT_DIVISION = "-ze-fp32-correctly-rounded-divide-sqrt"
+
+
+class Program(ProgramDriver):
+    """A `ze_module_handle_t`."""
+
+    context: Context
+
+    def __init__(self, context: Context, handle: int) -> None:
+        self.context = context
+        self.handle = handle
+        self._signatures: dict[str, Sequence[Parameter] | None] = {}
+
+    @classmethod
+    def load(cls, context: Context, compiled: CompiledKernel) -> Program:
+        options = [_WIDE_OFFSETS]
+        if context.device.modules.fp32flags & header.DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT:
+            options.append(_EXACT_DIVISION)
+        what = f"kernel {compiled.kernel.name}"
+        return cls(context, _create_module(context, compiled.code.binary, options, what))
+
+    @classmethod
+    def build(
+        cls, context: Context, code: bytes, language: str | None, options: Sequence[str]
+    ) -> Program:
+        if language is not None and language.strip().lower() not in ("spirv", "spir-v"):
+            raise ArgumentError(f"Level Zero builds the language 'spirv', not {language!r}")
+        if any("\0" in option for option in options):
+            raise ArgumentError(f"an option holds a NUL character: {list(options)!r}")
+        signatures = spirv.read_signatures(code)
+        handle = _create_module(context, code, [_WIDE_OFFSETS, *options], "the SPIR-V module")
+        program = cls(context, handle)
+        program._signatures = signatures
+        return program
+
+    def release(self, owned: bool) -> None:
+        if owned:
+            ze.zeModuleDestroy(self.handle)
+
+    def kernel(self, name: str) -> Kernel:
+        if "\0" in name:
+            raise KeyError(name)
+        parameters = self._find_parameters(name)
+        description = header.KernelDesc(pKernelName=name.encode(errors="replace"))
+        try:
+            handle = api.create(ze.zeKernelCreate, self.handle, description)
+        except DriverError as error:
+            if error.code == Result.ERROR_INVALID_KERNEL_NAME:
+                raise KeyError(name) from None
+            if error.code == Result.ERROR_INVALID_MODULE_UNLINKED:
+                raise CompileError(
+                    f"kernel {name} calls a function that neither its module nor the driver "
+                    "defines: check the names given to xq.extern, or link the module first"
+                ) from error
+            raise
+        return Kernel(handle, name, parameters, self.context.device.compute)
+
+    def wrap_kernel(self, handle: int) -> Kernel:
+        """Take a kernel that others created from this module."""
+        name = api.read_text(ze.zeKernelGetName, handle)
+        return Kernel(handle, name, self._find_parameters(name), self.context.device.compute)
+
+    def _find_parameters(self, name: str) -> Sequence[Parameter] | None:
+        if name in self._signatures and self._signatures[name] is None:
+            raise UnsupportedError(
+                f"kernel {name} takes a structure, a vector, an image or local memory, where only "
+                "numbers and global pointers can be passed: launch it in a native command"
+            )
+        return self._signatures.get(name)
+
+
+def _create_module(context: Context, binary: bytes, options: Sequence[str], what: str) -> int:
+    description = header.ModuleDesc(
+        format=header.MODULE_FORMAT_IL_SPIRV,
+        inputSize=len(binary),
+        pInputModule=binary,
+        pBuildFlags=" ".join(options).encode(errors="replace"),
+    )
+    module, log = c_void_p(), c_void_p()
+    try:
+        ze.zeModuleCreate(context.handle, context.device.handle, description, module, log)
+    except DriverError as error:
+        if error.fatal:
+            raise
+        text = api.read_text(ze.zeModuleBuildLogGetString, log.value) if log.value else ""
+        raise CompileError(
+            f"{context.device.info.name} cannot build {what} ({error.name}):\n"
+            f"{text.strip() or 'the driver left no log'}"
+        ) from error
+    finally:
+        if log.value:
+            ze.zeModuleBuildLogDestroy(log)
+    return module.value or 0
+
+
+class Kernel(KernelDriver):
+    """A `ze_kernel_handle_t`."""
+
+    def __init__(
+        self,
+        handle: int,
+        name: str,
+        parameters: Sequence[Parameter] | None,
+        limits: header.DeviceComputeProperties,
+    ) -> None:
+        self.handle = handle
+        self.name = name
+        self.parameters = parameters
+        properties = api.query(ze.zeKernelGetProperties, handle, header.KernelProperties)
+        self.max_group_size = properties.maxSubgroupSize * properties.maxNumSubgroups or None
+        self._argument_count = properties.numKernelArgs
+        self._required_group = (
+            properties.requiredGroupSizeX,
+            properties.requiredGroupSizeY,
+            properties.requiredGroupSizeZ,
+        )
+        self._max_grid = (limits.maxGroupCountX, limits.maxGroupCountY, limits.maxGroupCountZ)
+
+    def release(self, owned: bool) -> None:
+        if owned:
+            ze.zeKernelDestroy(self.handle)
+
+    def append(self, command_list: int, launch: Launch) -> None:
+        """Append a launch, which takes its own copy of the arguments."""
+        self._check(launch)
+        set_argument = ze.zeKernelSetArgumentValue
+        groups = header.GroupCount(*launch.grid)
+        with _LAUNCH_LOCKS[hash((self.handle,)) % len(_LAUNCH_LOCKS)]:
+            ze.zeKernelSetGroupSize(self.handle, *launch.block)
+            for index, (offset, size, _) in enumerate(launch.parameters):
+                set_argument(self.handle, index, size, launch.arguments[offset : offset + size])
+            ze.zeCommandListAppendLaunchKernel(command_list, self.handle, groups, None, 0, None)
+
+    def _check(self, launch: Launch) -> None:
+        if len(launch.parameters) != self._argument_count:
+            raise ArgumentError(
+                f"kernel {self.name} takes {self._argument_count} arguments, but "
+                f"{len(launch.parameters)} were given"
+            )
+        if all(self._required_group) and launch.block != self._required_group:
+            raise ArgumentError(
+                f"kernel {self.name} was compiled for groups of {self._required_group} as "
+                f"(x, y, z), not {launch.block}: launch it with an NDRange of that local size"
+            )
+        if any(count > most for count, most in zip(launch.grid, self._max_grid, strict=True)):
+            raise ArgumentError(
+                f"the launch has {launch.grid} groups as (x, y, z), and the device takes at most "
+                f"{self._max_grid}: use larger groups, or several launches"
+            )
+
+
+# A kernel holds one set of arguments for all threads. Its lock goes by its handle, since several
+# objects may wrap that.
+_LAUNCH_LOCKS = [threading.Lock() for _ in range(31)]

@@ -1,0 +1,40 @@
+# Installs and builds the Level Zero rigs. It needs Debian (as root, or with sudo), g++ and
+# micromamba. `. $(RIGS)/env.sh` then makes the simulated GPUs the Level Zero driver.
+HERE := $(dir $(abspath $(lastword $(MAKEFILE_LIST))))
+RIGS ?= $(HERE)../../../.rigs/level_zero
+OUT := $(abspath $(RIGS))
+CONDA := $(OUT)/conda
+
+# Level Zero's headers and an old loader, Intel's GPU driver with ocloc, and a SPIR-V validator.
+DEBIAN_PACKAGES := libze-dev libze1 intel-opencl-icd spirv-tools
+CONDA_PACKAGES := level-zero=1.33 pocl-cpu=7.1 opencl-headers
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300
+
+OBJECTS := $(patsubst $(HERE)%.cpp,$(OUT)/objects/%.o,$(wildcard $(HERE)*.cpp))
+CXXFLAGS := -std=c++17 -O1 -fPIC -fvisibility=hidden -Wall -Wextra -Wno-missing-field-initializers
+
+.PHONY: all debian
+all: $(OUT)/env.sh $(OUT)/libze_rig.so
+
+debian:
+	@dpkg -s $(DEBIAN_PACKAGES) >/dev/null 2>&1 || \
+	    { $(APT) update && $(APT) install -y --no-install-recommends $(DEBIAN_PACKAGES); }
+
+$(CONDA)/lib/libze_loader.so.1:
+	micromamba create --quiet --yes --prefix $(CONDA) --channel conda-forge $(CONDA_PACKAGES)
+
+$(OUT)/objects/%.o: $(HERE)%.cpp $(HERE)objects.h | debian $(CONDA)/lib/libze_loader.so.1
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) -idirafter $(CONDA)/include -c $< -o $@
+
+# The loader unloads its drivers at exit, which must not take the code from under their threads.
+$(OUT)/libze_rig.so: $(OBJECTS)
+	$(CXX) -shared $^ $(CONDA)/lib/libOpenCL.so -Wl,-rpath,$(CONDA)/lib -Wl,-z,nodelete -o $@
+
+# Only the loader, and the libstdc++ that it needs, go on the search path. NumPy would otherwise
+# load the system's older libstdc++ first.
+$(OUT)/env.sh: $(HERE)env.sh.in | $(CONDA)/lib/libze_loader.so.1
+	mkdir -p $(OUT)/loader
+	cd $(OUT)/loader && ln -sf ../conda/lib/libze_*.so.1 ../conda/lib/libstdc++.so.6 .
+	sed 's|@RIGS@|$(OUT)|g' $< > $@

@@ -1,0 +1,307 @@
+// Modules and kernels, which PoCL builds and runs. With ZE_RIG_DUMP set to a folder, each module
+// that builds is also written there.
+#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl.h>
+
+#include <array>
+#include <cstring>
+#include <fstream>
+#include <optional>
+
+#include "objects.h"
+
+namespace {
+
+struct Module : Object {
+    static constexpr auto KIND = "module";
+    ~Module() override { clReleaseProgram(program); }
+    cl_program program = nullptr;
+    Device *device = nullptr;
+};
+
+struct BuildLog : Object {
+    static constexpr auto KIND = "build log";
+    std::string text;
+};
+
+struct Argument {
+    bool is_pointer = false;
+    std::optional<std::string> value;
+};
+
+struct Kernel : Object {
+    static constexpr auto KIND = "kernel";
+    ~Kernel() override { clReleaseKernel(kernel); }
+    cl_kernel kernel = nullptr;
+    std::string name;
+    std::vector<Argument> arguments;
+    std::array<size_t, 3> required_group = {};
+    std::array<size_t, 3> group = {};
+    cl_ulong local_bytes = 0;
+    std::mutex enqueueing;  // OpenCL's arguments are one for all launches.
+};
+
+void check(cl_int status, const char *call) {
+    if (status != CL_SUCCESS) violation(std::string(call) + " gave " + std::to_string(status));
+}
+
+struct OpenCL {
+    cl_device_id device = nullptr;
+    cl_context context = nullptr;
+
+    OpenCL() {
+        cl_platform_id platform;
+        check(clGetPlatformIDs(1, &platform, nullptr), "clGetPlatformIDs");
+        check(clGetDeviceIDs(platform, CL_DEVICE_TYPE_CPU, 1, &device, nullptr), "clGetDeviceIDs");
+        cl_int status;
+        context = clCreateContext(nullptr, 1, &device, nullptr, nullptr, &status);
+        check(status, "clCreateContext");
+    }
+};
+
+const OpenCL &opencl() {
+    static const OpenCL instance;
+    return instance;
+}
+
+// Capabilities are the first instructions, after a header of five words.
+bool needs_fp64(const std::string &binary) {
+    constexpr uint32_t OP_CAPABILITY = 2 << 16 | 17, FLOAT64 = 10;
+    std::vector<uint32_t> words(binary.size() / 4);
+    memcpy(words.data(), binary.data(), words.size() * 4);
+    for (size_t i = 5; i + 1 < words.size() && words[i] == OP_CAPABILITY; i += 2)
+        if (words[i + 1] == FLOAT64) return true;
+    return false;
+}
+
+cl_program build(const std::string &binary, std::string &log) {
+    cl_int status;
+    cl_program program =
+        clCreateProgramWithIL(opencl().context, binary.data(), binary.size(), &status);
+    if (status != CL_SUCCESS) {
+        log = "PoCL cannot read the module";
+        return nullptr;
+    }
+    const char *options = getenv("ZE_RIG_OPTIONS");
+    status = clBuildProgram(program, 0, nullptr, options ? options : "-cl-kernel-arg-info", nullptr, nullptr);
+    if (status == CL_SUCCESS) return program;
+    size_t size = 0;
+    clGetProgramBuildInfo(program, opencl().device, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
+    log.resize(size);
+    clGetProgramBuildInfo(program, opencl().device, CL_PROGRAM_BUILD_LOG, size, log.data(), nullptr);
+    clReleaseProgram(program);
+    return nullptr;
+}
+
+void dump(const std::string &binary) {
+    if (const char *folder = getenv("ZE_RIG_DUMP")) {
+        auto name = std::to_string(std::hash<std::string>()(binary)) + ".spv";
+        std::ofstream(std::string(folder) + "/" + name, std::ios::binary) << binary;
+    }
+}
+
+ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t owner,
+                          const ze_module_desc_t *description, ze_module_handle_t *result,
+                          ze_module_build_log_handle_t *log_handle) {
+    expect_type(description, ZE_STRUCTURE_TYPE_MODULE_DESC);
+    std::string binary(reinterpret_cast<const char *>(description->pInputModule),
+                       description->inputSize);
+    Lock lock(state);
+    Device *device = find<Context>(context)->device(owner);
+    lock.unlock();
+
+    std::string log;
+    cl_program program = nullptr;
+    if (description->format != ZE_MODULE_FORMAT_IL_SPIRV)
+        log = "this device has no native format";
+    else if (!device->fp64 && needs_fp64(binary))
+        log = "double is not supported on this device";
+    else
+        program = build(binary, log);
+
+    lock.lock();
+    if (log_handle) {
+        auto *build_log = create<BuildLog>(nullptr);
+        build_log->text = log.c_str();
+        give(build_log, log_handle);
+    }
+    if (!program) return ZE_RESULT_ERROR_MODULE_BUILD_FAILURE;
+    dump(binary);
+    auto *module = create<Module>(find<Context>(context));
+    module->program = program;
+    module->device = device;
+    return give(module, result);
+}
+
+ze_result_t copy_text(const std::string &text, size_t *size, char *result) {
+    if (result) snprintf(result, *size, "%s", text.c_str());
+    *size = text.size() + 1;
+    return OK;
+}
+
+ze_result_t get_log(ze_module_build_log_handle_t handle, size_t *size, char *text) {
+    Lock lock(state);
+    return copy_text(find<BuildLog>(handle)->text, size, text);
+}
+
+ze_result_t create_kernel(ze_module_handle_t handle, const ze_kernel_desc_t *description,
+                          ze_kernel_handle_t *result) {
+    expect_type(description, ZE_STRUCTURE_TYPE_KERNEL_DESC);
+    Lock lock(state);
+    auto *module = find<Module>(handle);
+    cl_int status;
+    cl_kernel native = clCreateKernel(module->program, description->pKernelName, &status);
+    if (status == CL_INVALID_KERNEL_NAME) return ZE_RESULT_ERROR_INVALID_KERNEL_NAME;
+    check(status, "clCreateKernel");
+
+    auto *kernel = create<Kernel>(module);
+    kernel->kernel = native;
+    kernel->name = description->pKernelName;
+    cl_uint count = 0;
+    clGetKernelInfo(native, CL_KERNEL_NUM_ARGS, sizeof count, &count, nullptr);
+    for (cl_uint i = 0; i < count; i++) {
+        cl_kernel_arg_address_qualifier space;
+        check(clGetKernelArgInfo(native, i, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof space, &space,
+                                 nullptr),
+              "clGetKernelArgInfo");
+        bool is_pointer =
+            space == CL_KERNEL_ARG_ADDRESS_GLOBAL || space == CL_KERNEL_ARG_ADDRESS_CONSTANT;
+        kernel->arguments.push_back({is_pointer, {}});
+    }
+    clGetKernelWorkGroupInfo(native, nullptr, CL_KERNEL_COMPILE_WORK_GROUP_SIZE,
+                             sizeof kernel->required_group, kernel->required_group.data(), nullptr);
+    clGetKernelWorkGroupInfo(native, nullptr, CL_KERNEL_LOCAL_MEM_SIZE, sizeof kernel->local_bytes,
+                             &kernel->local_bytes, nullptr);
+    require(kernel->local_bytes <= MAX_LOCAL_BYTES, "a kernel has too much local memory");
+    return give(kernel, result);
+}
+
+ze_result_t get_kernel_name(ze_kernel_handle_t handle, size_t *size, char *name) {
+    Lock lock(state);
+    return copy_text(find<Kernel>(handle)->name, size, name);
+}
+
+ze_result_t get_kernel_properties(ze_kernel_handle_t handle, ze_kernel_properties_t *properties) {
+    expect_type(properties, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
+    Lock lock(state);
+    auto *kernel = find<Kernel>(handle);
+    *properties = {properties->stype, properties->pNext};
+    properties->numKernelArgs = kernel->arguments.size();
+    properties->requiredGroupSizeX = kernel->required_group[0];
+    properties->requiredGroupSizeY = kernel->required_group[1];
+    properties->requiredGroupSizeZ = kernel->required_group[2];
+    properties->maxSubgroupSize = 16;
+    properties->maxNumSubgroups = MAX_GROUP_SIZE / 16;
+    properties->localMemSize = kernel->local_bytes;
+    return OK;
+}
+
+ze_result_t set_group_size(ze_kernel_handle_t handle, uint32_t x, uint32_t y, uint32_t z) {
+    Lock lock(state);
+    auto *kernel = find<Kernel>(handle);
+    std::array<size_t, 3> group = {x, y, z};
+    double items = double(x) * y * z;
+    if (!items || items > MAX_GROUP_SIZE ||
+        (kernel->required_group[0] && group != kernel->required_group))
+        return ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION;
+    kernel->group = group;
+    return OK;
+}
+
+ze_result_t set_argument(ze_kernel_handle_t handle, uint32_t index, size_t size, const void *value) {
+    Lock lock(state);
+    auto *kernel = find<Kernel>(handle);
+    if (index >= kernel->arguments.size()) return ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX;
+    Argument &argument = kernel->arguments[index];
+    std::string bytes(size, '\0');
+    if (value) memcpy(bytes.data(), value, size);
+    std::lock_guard enqueueing(kernel->enqueueing);
+    bool fits = argument.is_pointer
+                    ? size == sizeof(void *)
+                    : clSetKernelArg(kernel->kernel, index, size, bytes.data()) == CL_SUCCESS;
+    if (!fits) return ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE;
+    argument.value = bytes;
+    return OK;
+}
+
+struct OpenCLQueue {
+    cl_command_queue queue =
+        clCreateCommandQueueWithProperties(opencl().context, opencl().device, nullptr, nullptr);
+    ~OpenCLQueue() { clReleaseCommandQueue(queue); }
+};
+
+void *pointer_in(const Argument &argument) {
+    void *pointer;
+    memcpy(&pointer, argument.value->data(), sizeof pointer);
+    return pointer;
+}
+
+void launch(Kernel *kernel, const std::vector<Argument> &arguments, std::array<size_t, 3> items,
+            std::array<size_t, 3> group) {
+    thread_local OpenCLQueue own;
+    {
+        std::lock_guard enqueueing(kernel->enqueueing);
+        for (cl_uint i = 0; i < arguments.size(); i++) {
+            auto &value = *arguments[i].value;
+            check(arguments[i].is_pointer
+                      ? clSetKernelArgSVMPointer(kernel->kernel, i, pointer_in(arguments[i]))
+                      : clSetKernelArg(kernel->kernel, i, value.size(), value.data()),
+                  "clSetKernelArg");
+        }
+        check(clEnqueueNDRangeKernel(own.queue, kernel->kernel, 3, nullptr, items.data(),
+                                     group.data(), 0, nullptr, nullptr),
+              "clEnqueueNDRangeKernel");
+    }
+    check(clFinish(own.queue), "clFinish");
+}
+
+}  // namespace
+
+Command make_launch(ze_kernel_handle_t handle, const ze_group_count_t &groups, Context *context,
+                    Device *device) {
+    auto *kernel = find<Kernel>(handle);
+    auto *module = static_cast<Module *>(kernel->parent.get());
+    require(module->parent.get() == context, "the kernel is another context's");
+    require(module->device->contains(device), "the kernel is another device's");
+    require(kernel->group[0], "a kernel is launched with no group size");
+    std::array<size_t, 3> items = {groups.groupCountX, groups.groupCountY, groups.groupCountZ};
+    for (int d = 0; d < 3; d++) {
+        require(items[d] && items[d] <= MAX_GROUP_COUNT[d], "a count of groups is 0 or too large");
+        items[d] *= kernel->group[d];
+    }
+
+    Command command;
+    command.uses.push_back(kernel->shared_from_this());
+    std::vector<Argument> arguments = kernel->arguments;
+    for (Argument &argument : arguments) {
+        require(argument.value.has_value(), "a kernel is launched with an argument unset");
+        if (argument.is_pointer && pointer_in(argument)) {
+            char *bytes = reach(pointer_in(argument), 0, context, device, command, false);
+            memcpy(argument.value->data(), &bytes, sizeof bytes);
+        }
+    }
+    command.work = [=, group = kernel->group] { launch(kernel, arguments, items, group); };
+    return command;
+}
+
+TABLE(Module, module) {
+    table->pfnCreate = create_module;
+    table->pfnDestroy = destroy_handle<Module>;
+    return OK;
+}
+
+TABLE(ModuleBuildLog, module_build_log) {
+    table->pfnGetString = get_log;
+    table->pfnDestroy = destroy_handle<BuildLog>;
+    return OK;
+}
+
+TABLE(Kernel, kernel) {
+    table->pfnCreate = create_kernel;
+    table->pfnDestroy = destroy_handle<Kernel>;
+    table->pfnGetName = get_kernel_name;
+    table->pfnGetProperties = get_kernel_properties;
+    table->pfnSetGroupSize = set_group_size;
+    table->pfnSetArgumentValue = set_argument;
+    return OK;
+}
