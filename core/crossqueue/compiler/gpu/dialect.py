@@ -1,0 +1,122 @@
+"""The few things that each vendor's GPU spells in its own way."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm.text import Builder, Features, Module, Value
+from crossqueue.compiler.target import Target
+
+IndexKind: TypeAlias = Literal["thread", "block", "threads", "blocks"]
+
+
+class Pointer(NamedTuple):
+    """An address. It formats as an operand with its type: `ptr addrspace(1) %t3`."""
+
+    name: str
+    space: int
+
+    @property
+    def llvm_type(self) -> str:
+        return f"ptr addrspace({self.space})" if self.space else "ptr"
+
+    def __str__(self) -> str:
+        return f"{self.llvm_type} {self.name}"
+
+
+class Dialect(Target, ABC):
+    """A GPU's own instructions. Each method writes LLVM IR through `out`."""
+
+    calling_convention: str
+    """A kernel's, such as "ptx_kernel"."""
+    function_convention: str = ""
+    """That of a function that a kernel calls."""
+    global_space: int = 1
+    local_space: int = 3
+    private_space: int = 0
+    generic_space: int = 0
+    """The address space in which a foreign function takes pointers."""
+    device_scope: str = ""
+    """LLVM's `syncscope` for the whole device. Like `group_scope`, "" is the whole system."""
+    group_scope: str = ""
+    instructions: Features = Features()
+    float_atomics: frozenset[Type] = frozenset()
+    """The float types that `atomic` can add. A compare-and-swap loop does all else on floats."""
+    shuffles: bool = False
+    """Whether `shuffle` works. Without it, work-items exchange values in local memory."""
+    vector_bytes: int = 16
+    """The widest load or store. With 0, none is a vector."""
+    max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+    max_grid_threads: int = 2**63
+    """The most threads along one axis of a grid."""
+
+    @abstractmethod
+    def index(self, out: Builder, kind: IndexKind, axis: int) -> Value:
+        """Give a uint32: the thread's place in its block, the block's in the grid, or the size of
+        either. Axis 0 is x."""
+
+    @abstractmethod
+    def barrier(self, out: Builder) -> None:
+        """Wait for the block, and see its writes to local and global memory."""
+
+    def subgroup_barrier(self, out: Builder) -> None:
+        """Wait for the sub-group, and see its writes to local memory. Only without `shuffles`.
+
+        The default is right only in kernels whose sub-groups all reach the same operations.
+        """
+        self.barrier(out)
+
+    def fence(self, out: Builder) -> None:
+        """Order this thread's accesses to global memory, as the whole device sees them."""
+        out.do(f"fence{_scope(self.device_scope)} acq_rel")
+
+    def shuffle(self, out: Builder, word: Value, lane: Value) -> Value:
+        """Give another lane's uint32, or any value if a partial sub-group lacks that lane.
+
+        `lane` is a uint32 below `subgroup_size`. The whole sub-group calls this together.
+        """
+        raise NotImplementedError
+
+    def vote_any(self, out: Builder, condition: Value) -> Value | None:
+        """Say whether a bool holds in any lane of the sub-group. None leaves it to shuffles."""
+        return None
+
+    def atomic(
+        self, out: Builder, op: str, pointer: Pointer, value: Value, expected: Value | None
+    ) -> Value:
+        """Make a relaxed update of 32 or 64 bits, and give the old value.
+
+        `op` is `ir.Atomic`'s. The value is an integer, or a float in `float_atomics` to add.
+        """
+        scope = self.group_scope if pointer.space == self.local_space else self.device_scope
+        order = f"{_scope(scope)} monotonic"
+        if expected is not None:
+            pair = out.let(f"cmpxchg {pointer}, {expected}, {value}{order} monotonic")
+            return out.value(value.type, f"extractvalue {{{value.llvm_type}, i1}} {pair}, 0")
+        if value.type.is_float:
+            op = "fadd"
+        elif op in ("min", "max") and not value.type.is_signed:
+            op = f"u{op}"
+        elif op == "exchange":
+            op = "xchg"
+        return out.value(value.type, f"atomicrmw {op} {pointer}, {value}{order}")
+
+    def call_math(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
+        """Call a function in `math`, on float32 or float64."""
+        raise NotImplementedError
+
+    def kernel_attributes(
+        self, module: Module, threads: int, block: tuple[int, int, int] | None
+    ) -> str:
+        """Give what follows a kernel's parameters, and add any metadata that it needs.
+
+        A block always has `threads` threads. Its shape is `block`, where that is known.
+        """
+        return ""
+
+
+def _scope(name: str) -> str:
+    return f' syncscope("{name}")' if name else ""

@@ -1,0 +1,246 @@
+"""One kernel as it is being written: its parameters, its memory and its simplest control flow."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.gpu.dialect import Dialect, IndexKind, Pointer
+from crossqueue.compiler.gpu.survey import Survey
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.casts import cast
+from crossqueue.compiler.llvm.text import (
+    UNSIGNED,
+    Builder,
+    Module,
+    Value,
+    constant,
+    quote,
+    stored_type,
+    type_name,
+)
+from crossqueue.compiler.target import Geometry
+
+_ARRAY_ALIGNMENT = 16
+
+
+class Cell(NamedTuple):
+    """A thread's variable, which LLVM turns into registers."""
+
+    type: Type
+    pointer: Pointer
+
+
+def word(number: int) -> Value:
+    return constant(Type.U32, number)
+
+
+class Frame:
+    def __init__(
+        self, dialect: Dialect, function: ir.Function, survey: Survey, geometry: Geometry
+    ) -> None:
+        self.dialect = dialect
+        self.function = function
+        self.geometry = geometry
+        self.out = Builder(Module(dialect.instructions))
+        self.index_type = Type.I32 if function.small else Type.I64
+        self.block = geometry.block
+        """The block's shape, where it is known."""
+        if self.block is None and function.ndim <= 1:
+            self.block = (geometry.threads, 1, 1)
+        self.local_bytes = 0
+        self._survey = survey
+        self._slot_count = function.slots + bool(function.reductions)
+        self._addresses: dict[int, str] = {r.slot: "" for r in function.reductions}
+        """The attributes of each parameter that is a pointer."""
+        if function.reductions:
+            self._addresses[function.slots] = ""
+        self._arrays: dict[str, Pointer] = {}
+        self._sharers = Counter(memory.slot for memory in function.memories)
+        for memory in function.memories:
+            self._arrays[memory.name] = self._declare(memory)
+
+    def _declare(self, memory: ir.Memory) -> Pointer:
+        if memory.space == "local":
+            return self.local_array(memory.name, memory.type, memory.count)
+        if memory.space == "private":
+            array = f"[{max(memory.count, 1)} x {type_name(stored_type(memory.type))}]"
+            return self._stack(f"{array}, align {_ARRAY_ALIGNMENT}")
+        slot = memory.slot
+        if slot == ir.REPORT_SLOT:
+            slot = self.function.slots + bool(self.function.reductions)
+            self._slot_count = slot + 1
+        attributes = f"align {memory.align}" if memory.align else ""
+        if not memory.overlaps and self._sharers[memory.slot] == 1:
+            if memory.name not in self._survey.written:
+                attributes += " noalias readonly"
+            elif not self._survey.communicates:
+                # `noalias` would let LLVM move an access across a barrier.
+                attributes += " noalias"
+        self._addresses[slot] = attributes
+        return self.address(slot)
+
+    def local_array(self, name: str, type: Type, count: int) -> Pointer:
+        space = self.dialect.local_space
+        symbol = f"@{quote(f'{self.function.name}_local_{name}')}"
+        array = f"[{max(count, 1)} x {type_name(stored_type(type))}]"
+        self.out.module.add(
+            f"{symbol} = internal addrspace({space}) global {array} undef, align {_ARRAY_ALIGNMENT}"
+        )
+        self.local_bytes += math.ceil(count * type.bits / 8 / _ARRAY_ALIGNMENT) * _ARRAY_ALIGNMENT
+        return Pointer(symbol, space)
+
+    def _stack(self, what: str) -> Pointer:
+        space = self.dialect.private_space
+        return Pointer(self.out.alloca(f"{what}, addrspace({space})" if space else what), space)
+
+    def finish(self) -> str:
+        """End the kernel, and give the whole module."""
+        self.out.do("ret void")
+        parameters = ", ".join(
+            f"{self.address(slot).llvm_type} {self._addresses[slot]} %slot{slot}"
+            if slot in self._addresses
+            else f"i64 %slot{slot}"
+            for slot in range(self._slot_count)
+        )
+        dialect, module = self.dialect, self.out.module
+        attributes = dialect.kernel_attributes(module, self.geometry.threads, self.block)
+        self.out.define(
+            f"{dialect.calling_convention} void @{quote(self.function.name)}({parameters}) "
+            f"convergent nounwind {attributes}"
+        )
+        return str(module)
+
+    # Parameters and the thread's place
+
+    def address(self, slot: int) -> Pointer:
+        return Pointer(f"%slot{slot}", self.dialect.global_space)
+
+    def slot(self, index: int, type: Type) -> Value:
+        if index in self._addresses:
+            bits = self.out.value(Type.U64, f"ptrtoint {self.address(index)} to i64")
+        else:
+            bits = Value(Type.U64, f"%slot{index}")
+        return self.from_bits(bits, type)
+
+    def to_bits(self, value: Value, type: Type) -> Value:
+        """Put a value in the low bytes of an unsigned integer."""
+        return cast(self.out, ops.bitcast(self.out, value, UNSIGNED[value.type.bits]), type)
+
+    def from_bits(self, bits: Value, type: Type) -> Value:
+        return ops.bitcast(self.out, cast(self.out, bits, UNSIGNED[type.bits]), type)
+
+    def index(self, kind: IndexKind, axis: int) -> Value:
+        """Give `Dialect.index`, as a constant where it is one."""
+        if self.block is not None:
+            if kind == "threads":
+                return word(self.block[axis])
+            if kind == "thread" and self.block[axis] == 1:
+                return word(0)
+        if axis >= max(self.function.ndim, 1):
+            return word(int(kind in ("threads", "blocks")))
+        return self.dialect.index(self.out, kind, axis)
+
+    def flat_index(self, kind: IndexKind) -> Value:
+        """Number the "thread" within its block, or the "block" within the grid."""
+        flat = self.index(kind, 2)
+        for axis in (1, 0):
+            size = self.index("threads" if kind == "thread" else "blocks", axis)
+            flat = self.apply("add", self.apply("mul", flat, size), self.index(kind, axis))
+        return flat
+
+    # Arithmetic, where a Python int stands for a constant of the other side's type
+
+    def apply(self, op: str, left: Value, right: Value | int, exact: bool = False) -> Value:
+        right = ops.like(left, right) if isinstance(right, int) else right
+        return ops.binary(self.out, op, left, right, exact)
+
+    def test(self, op: str, left: Value, right: Value | int) -> Value:
+        right = ops.like(left, right) if isinstance(right, int) else right
+        return ops.compare(self.out, op, left, right)
+
+    def math(self, name: str, arguments: list[Value]) -> Value:
+        if name == "fma":
+            return ops.fma(self.out, *arguments)
+        return self.dialect.call_math(self.out, name, arguments)
+
+    # Memory
+
+    def array(self, memory: ir.Memory) -> Pointer:
+        return self._arrays[memory.name]
+
+    def advance(self, pointer: Pointer, type: Type, offset: Value) -> Pointer:
+        """Move a pointer by a signed number of elements."""
+        element = type_name(stored_type(type))
+        return Pointer(self.out.let(f"getelementptr {element}, {pointer}, {offset}"), pointer.space)
+
+    def load(self, pointer: Pointer, type: Type, width: int = 1, volatile: bool = False) -> Value:
+        """Load a scalar, or a vector that is aligned to its size."""
+        stored = stored_type(type)
+        instruction = "load volatile" if volatile else "load"
+        text = (
+            f"{instruction} {type_name(stored, width)}, {pointer}, align {type.bits // 8 * width}"
+        )
+        return ops.from_memory(self.out, self.out.value(stored, text, width), type)
+
+    def store(self, pointer: Pointer, value: Value, volatile: bool = False) -> None:
+        instruction = "store volatile" if volatile else "store"
+        alignment = value.type.bits // 8 * value.width
+        stored = ops.to_memory(self.out, value)
+        self.out.do(f"{instruction} {stored}, {pointer}, align {alignment}")
+
+    def cell(self, type: Type, initial: Value | None = None) -> Cell:
+        cell = Cell(type, self._stack(type_name(type)))
+        if initial is not None:
+            self.set(cell, initial)
+        return cell
+
+    def get(self, cell: Cell) -> Value:
+        return self.out.value(cell.type, f"load {type_name(cell.type)}, {cell.pointer}")
+
+    def set(self, cell: Cell, value: Value) -> None:
+        self.out.do(f"store {value}, {cell.pointer}")
+
+    # Control flow
+
+    @contextmanager
+    def when(self, condition: Value | None) -> Iterator[None]:
+        """Run a block only if a condition holds. None always does."""
+        if condition is None:
+            yield
+            return
+        then, after = self.out.fresh("then"), self.out.fresh("after")
+        self.out.branch(condition, then, after)
+        self.out.start(then)
+        yield
+        self.out.jump(after)
+        self.out.start(after)
+
+    @contextmanager
+    def stride(
+        self, start: Value, stop: Value, step: Value, unroll: bool = False
+    ) -> Iterator[Value]:
+        """Count unsigned numbers from `start` to below `stop`, with no overflow."""
+        out = self.out
+        top, after = out.fresh("stride"), out.fresh("after")
+        counter = self.cell(start.type, start)
+        out.branch(self.test("lt", start, stop), top, after)
+        out.start(top)
+        index = self.get(counter)
+        yield index
+        self.set(counter, self.apply("add", index, step))
+        more = self.test("lt", step, self.apply("sub", stop, index))
+        hint = "" if unroll else f", !llvm.loop {self._rolled_loop()}"
+        out.do(f"br {more}, label %{top}, label %{after}{hint}")
+        out.start(after)
+
+    def _rolled_loop(self) -> str:
+        # Low numbers are left to a dialect's own metadata.
+        name = "!" + str(1000 + int(self.out.fresh().rpartition(".")[2]))
+        self.out.module.add(f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.disable"}}}}')
+        return name

@@ -1,0 +1,172 @@
+"""Values without control flow, where equal values are one object.
+
+Nothing here can trap or be poison, so a value may be computed for an item that is switched off.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from crossqueue.compiler.ir import Type
+
+_MAX_TERMS = 16
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    serial: int
+    kind: str
+    type: Type
+    detail: Any
+    operands: tuple[Node, ...]
+    stage: int
+    """How many rounds of loads must come before it."""
+    multiple: int = 1
+    """A number that divides it."""
+    terms: Terms | None = None
+
+    def __lt__(self, other: Node) -> bool:
+        return self.serial < other.serial
+
+
+Terms: TypeAlias = dict[tuple[Node, ...], int]
+"""A polynomial: each product of unknowns, with its coefficient. The empty product is 1."""
+
+Mask: TypeAlias = frozenset[Node]
+"""Conditions that all hold while an item is switched on."""
+
+ALWAYS: Mask = frozenset()
+
+
+class Graph:
+    def __init__(self, index_type: Type) -> None:
+        self.index_type = index_type
+        self._nodes: dict[Hashable, Node] = {}
+
+    def node(
+        self, kind: str, type: Type, detail: Hashable = None, *operands: Node, stage: int = 0
+    ) -> Node:
+        key = (kind, type, detail, operands, stage)
+        node = self._nodes.get(key)
+        if node is None:
+            stage = max([stage, *(operand.stage for operand in operands)])
+            node = self._nodes[key] = Node(len(self._nodes), kind, type, detail, operands, stage)
+        return node
+
+    def constant(self, type: Type, number: bool | int | float) -> Node:
+        # The repr tells 0.0 from -0.0.
+        return self.node("constant", type, (number, repr(number)))
+
+    def binary(self, op: str, left: Node, right: Node, exact: bool = False) -> Node:
+        return self.node("binary", left.type, (op, exact and left.type.is_float), left, right)
+
+    def cast(self, type: Type, value: Node) -> Node:
+        return value if value.type is type else self.node("cast", type, None, value)
+
+    def select(self, condition: Node, if_true: Node, if_false: Node) -> Node:
+        if if_true is if_false:
+            return if_true
+        if if_true.type is Type.BOOL:
+            # What `and` and `or` leave behind.
+            if if_false in (condition, self.constant(Type.BOOL, False)):
+                return self.binary("and", condition, if_true)
+            if if_true in (condition, self.constant(Type.BOOL, True)):
+                return self.binary("or", condition, if_false)
+        return self.node("select", if_true.type, None, condition, if_true, if_false)
+
+    # Masks
+
+    def assuming(self, condition: Node, holds: bool) -> Mask:
+        """Split a condition, or its opposite, into parts that all hold."""
+        if condition.kind == "unary" and condition.detail == "not":
+            return self.assuming(condition.operands[0], not holds)
+        if condition.kind == "binary" and condition.detail[0] == ("and" if holds else "or"):
+            left, right = condition.operands
+            return self.assuming(left, holds) | self.assuming(right, holds)
+        return frozenset({condition if holds else self.node("unary", Type.BOOL, "not", condition)})
+
+    def all_of(self, mask: Mask) -> Node | None:
+        """Give a mask as one condition, or None if it always holds."""
+        result = None
+        for condition in sorted(mask):
+            result = condition if result is None else self.binary("and", result, condition)
+        return result
+
+    def any_of(self, masks: Collection[Mask]) -> Mask:
+        """Give a mask that holds if any of these does.
+
+        Factoring out the commonest condition makes the rows of a tile share their columns' tests.
+        """
+        if ALWAYS in masks:
+            return ALWAYS
+        shared = frozenset.intersection(*masks)
+        if shared:
+            return shared | self.any_of({mask - shared for mask in masks})
+        counts = Counter(condition for mask in masks for condition in mask)
+        commonest = max(sorted(counts), key=counts.__getitem__)
+        left = self.all_of(self.any_of({mask for mask in masks if commonest in mask}))
+        right = self.all_of(self.any_of({mask for mask in masks if commonest not in mask}))
+        assert left is not None and right is not None
+        return frozenset({self.binary("or", left, right)})
+
+    # Offsets
+
+    def terms(self, node: Node) -> Terms:
+        """Give an integer as a polynomial that equals it in the index type, wrapping included."""
+        if node.terms is None:
+            terms = self._expand(node)
+            if terms is None or len(terms) > _MAX_TERMS:
+                terms = {(node,): 1}
+            half = 2 ** (self.index_type.bits - 1)
+            wrapped = ((key, (count + half) % (2 * half) - half) for key, count in terms.items())
+            node.terms = {key: count for key, count in wrapped if count}
+        return node.terms
+
+    def _expand(self, node: Node) -> Terms | None:
+        if node.kind == "constant":
+            return {(): int(node.detail[0])}
+        if not all(
+            part.type.is_integer and part.type.bits >= self.index_type.bits
+            for part in (node, *node.operands)
+        ):
+            return None
+        if node.kind == "cast":
+            return self.terms(node.operands[0])
+        if node.kind != "binary" or node.detail[0] not in ("add", "sub", "mul"):
+            return None
+        left, right = map(self.terms, node.operands)
+        if node.detail[0] != "mul":
+            return combine(left, right, 1 if node.detail[0] == "add" else -1)
+        product: Counter[tuple[Node, ...]] = Counter()
+        for first, first_count in left.items():
+            for second, second_count in right.items():
+                product[tuple(sorted(first + second))] += first_count * second_count
+        return None if any(len(key) > _MAX_TERMS for key in product) else product
+
+    def split(self, offset: Node) -> tuple[Node, int]:
+        """Give an offset as a base and a constant. Offsets that differ by one share their base."""
+        terms = self.terms(offset)
+        type = self.index_type
+        base = self.constant(type, 0)
+        multiple = 0
+        for factors in sorted(key for key in terms if key):
+            term = self.constant(type, terms[factors])
+            for factor in factors:
+                term = self.binary("mul", self.cast(type, factor), term)
+            base = self.binary("add", base, term)
+            known = terms[factors] * math.prod(factor.multiple for factor in factors)
+            multiple = math.gcd(multiple, known)
+        base.multiple = multiple
+        return base, terms.get((), 0)
+
+
+def combine(left: Terms, right: Terms, sign: int) -> Terms:
+    """Add or subtract polynomials."""
+    total = dict(left)
+    for key, count in right.items():
+        total[key] = total.get(key, 0) + sign * count
+    return {key: count for key, count in total.items() if count}

@@ -1,0 +1,179 @@
+"""Lay a range out as a grid of blocks, and write the loops with which each thread walks it."""
+
+from __future__ import annotations
+
+import math
+from contextlib import ExitStack
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.gpu import collectives, reductions, tiling
+from crossqueue.compiler.gpu.dataflow import Dataflow, Tile
+from crossqueue.compiler.gpu.dialect import Dialect, IndexKind
+from crossqueue.compiler.gpu.frame import Frame
+from crossqueue.compiler.gpu.interleaving import Interleaving
+from crossqueue.compiler.gpu.narrowing import narrow
+from crossqueue.compiler.gpu.statements import Item
+from crossqueue.compiler.gpu.survey import Survey
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.casts import cast
+from crossqueue.compiler.llvm.text import UNSIGNED, Value, constant
+from crossqueue.compiler.target import Code, Geometry
+from crossqueue.errors import CompileError
+
+_THREADS = 256
+_MAX_BLOCK_DEPTH = 64
+
+
+def lower(dialect: Dialect, function: ir.Function, survey: Survey) -> tuple[str, Code]:
+    """Give a kernel's LLVM module, and its `Code` with no binary yet."""
+    function = narrow(function)
+    tile = tiling.choose(dialect, function)
+    frame = Frame(dialect, function, survey, _geometry(dialect, function, tile))
+    walk = _Walk(frame)
+    if function.local_size is None:
+        walk.items(tile)
+    else:
+        walk.groups(function.local_size)
+    walk.reductions.finish(walk.group)
+    if frame.local_bytes > dialect.max_local_bytes:
+        raise CompileError(
+            f"kernel {function.name} needs {frame.local_bytes} bytes of local memory, with what "
+            f"its group operations and reductions take, but {dialect.backend} ({dialect.arch}) has "
+            f"{dialect.max_local_bytes}: make its local arrays smaller"
+        )
+    return frame.finish(), Code(b"", function.name, frame.geometry, walk.reductions.scratch_bytes)
+
+
+def _geometry(dialect: Dialect, function: ir.Function, tile: Tile) -> Geometry:
+    block, items = None, tile.items
+    threads = min(_THREADS, 1 << dialect.max_group_size.bit_length() - 1)
+    if function.local_size is not None or function.ndim == 0:
+        x, y, z = (*reversed(function.local_size or ()), 1, 1, 1)[:3]
+        block, threads = (x, y, z), x * y * z
+        if z > _MAX_BLOCK_DEPTH:
+            # No GPU has so deep a block. This one has the same threads in the same order.
+            block, items = (x, y * z, 1), (1, 1, z)
+    x, y, z = (
+        min(limit, dialect.max_grid_threads // size)
+        for limit, size in zip(dialect.max_grid, block or (threads,) * 3, strict=True)
+    )
+    max_blocks = reductions.MAX_BLOCKS if function.reductions else 0
+    return Geometry(threads, items, block, (x, y, z), max_blocks)
+
+
+class _Walk:
+    """The loops around a kernel's body. They count in unsigned numbers of the index's width."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.group = collectives.for_frame(frame)
+        self.reductions = reductions.Reductions(frame)
+        self._frame = frame
+        self._ndim = frame.function.ndim
+        self._type = UNSIGNED[frame.index_type.bits]
+
+    def items(self, tile: Tile) -> None:
+        """Walk a range, a tile at a time."""
+        frame = self._frame
+        with ExitStack() as loops:
+            origins: list[Value] = []
+            for axis in reversed(range(self._ndim)):
+                span = frame.apply("mul", self._index("threads", axis), tile.items[axis])
+                run = (tile.run, tile.rows, tile.planes)[axis]
+                within = frame.apply("mul", self._index("thread", axis), run)
+                start = frame.apply("mul", self._index("block", axis), span)
+                start = frame.apply("add", start, within)
+                step = frame.apply("mul", self._index("blocks", axis), span)
+                least_span = tile.items[axis] * (frame.block[axis] if frame.block else 1)
+                stop = self._extent(axis)
+                origins.insert(0, self._enter(loops, axis, least_span, start, stop, step))
+            if tile == Tile():
+                self._one_item(origins)
+            else:
+                self._whole_tile(tile, origins)
+
+    def _whole_tile(self, tile: Tile, origins: list[Value]) -> None:
+        frame = self._frame
+        width = frame.apply("mul", self._index("threads", 0), tile.run)
+        flow = Dataflow(frame.function, tile)
+        flow.add_tile(tile, bounded=self._ndim > 1)
+        interleaving = Interleaving(frame, flow, origins, width, self.reductions)
+        if self._ndim > 1:
+            interleaving.write()
+            return
+
+        # One dimension has one ragged end. Taking it item by item spares all other tiles their
+        # masks, and keeps every vector within its array.
+        def distance(number: Value) -> Value:
+            across = frame.apply("mul", frame.apply("div", number, tile.run), width)
+            return frame.apply("add", across, frame.apply("rem", number, tile.run))
+
+        count, one = self._number(tile.items[0]), self._number(1)
+        left = frame.apply("sub", self._extent(0), origins[0])
+        is_whole = frame.test("lt", distance(frame.apply("sub", count, one)), left)
+        with frame.when(is_whole):
+            interleaving.write()
+        with (
+            frame.when(ops.unary(frame.out, "not", is_whole)),
+            frame.stride(self._number(0), count, one) as number,
+            frame.when(frame.test("lt", distance(number), left)),
+        ):
+            self._one_item([frame.apply("add", origins[0], distance(number))])
+
+    def _one_item(self, place: list[Value]) -> None:
+        ids = {("global", self._ndim - 1 - axis): index for axis, index in enumerate(place)}
+        Item(self._frame, ids, self.group, self.reductions).write()
+
+    def groups(self, local_size: tuple[int, ...]) -> None:
+        """Walk an ND-range, a work-group at a time."""
+        frame = self._frame
+        assert frame.block is not None
+        is_reshaped = frame.block[: self._ndim] != local_size[::-1]
+        ids: dict[tuple[str, int], Value] = {}
+        with ExitStack() as loops:
+            for dim, size in enumerate(local_size):
+                axis = self._ndim - 1 - dim
+                if is_reshaped:
+                    flat = cast(frame.out, frame.flat_index("thread"), self._type)
+                    local = frame.apply("div", flat, math.prod(local_size[dim + 1 :]))
+                    local = frame.apply("rem", local, size)
+                else:
+                    local = self._index("thread", axis)
+                start, step = self._index("block", axis), self._index("blocks", axis)
+                stop = frame.apply("div", self._extent(axis), size)
+                group = self._enter(loops, axis, 0 if is_reshaped else size, start, stop, step)
+                ids["local", dim], ids["group", dim] = local, group
+                first = frame.apply("mul", group, size, exact=True)
+                ids["global", dim] = frame.apply("add", first, local, exact=True)
+            Item(frame, ids, self.group, self.reductions).write()
+            has_local = any(memory.space == "local" for memory in frame.function.memories)
+            if has_local and (
+                is_reshaped or not all(map(self._covers, range(3), local_size[::-1]))
+            ):
+                # The block's next group takes over this one's local memory.
+                frame.dialect.barrier(frame.out)
+
+    def _enter(
+        self, loops: ExitStack, axis: int, span: int, start: Value, stop: Value, step: Value
+    ) -> Value:
+        """Open the loop along an axis, where a block covers `span` items of it or more."""
+        frame = self._frame
+        if not self._covers(axis, span):
+            return loops.enter_context(frame.stride(start, stop, step))
+        if frame.function.local_size is None:
+            loops.enter_context(frame.when(frame.test("lt", start, stop)))
+        return start
+
+    def _covers(self, axis: int, span: int) -> bool:
+        """Say whether the grid is never cut short along an axis."""
+        geometry = self._frame.geometry
+        is_bounded = self._frame.function.small and not geometry.max_blocks
+        return is_bounded and geometry.max_grid[axis] * span >= 2**31 - 1
+
+    def _index(self, kind: IndexKind, axis: int) -> Value:
+        return cast(self._frame.out, self._frame.index(kind, axis), self._type)
+
+    def _extent(self, axis: int) -> Value:
+        return self._frame.slot(self._ndim - 1 - axis, self._type)
+
+    def _number(self, number: int) -> Value:
+        return constant(self._type, number)

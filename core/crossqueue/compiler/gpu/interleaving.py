@@ -1,0 +1,228 @@
+"""Write a `Dataflow`: each stage's loads, as wide as they can be, and then its effects."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.gpu import atomics
+from crossqueue.compiler.gpu.dataflow import Dataflow, Effect, Place
+from crossqueue.compiler.gpu.dialect import Pointer
+from crossqueue.compiler.gpu.frame import Frame
+from crossqueue.compiler.gpu.graph import Mask, Node
+from crossqueue.compiler.gpu.reductions import Reductions
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.casts import cast
+from crossqueue.compiler.llvm.text import Value, constant, stored_type, type_name
+
+_MAX_SHIFT = 2**29
+
+
+def widest(place: Place, vector_bytes: int) -> int:
+    """Count the elements of the widest vector that is aligned at a place's base."""
+    size = place.memory.type.bits // 8
+    alignment = math.gcd(place.memory.align or size, place.base.multiple * size)
+    return max(min(alignment, vector_bytes) // size, 1)
+
+
+def _vectors(shifts: Collection[int], width: int) -> Iterator[range]:
+    """Cover just these shifts with the fewest aligned vectors."""
+    left = set(shifts)
+    while left:
+        for start in sorted(shift for shift in left if shift % width == 0):
+            vector = range(start, start + width)
+            if left.issuperset(vector):
+                left.difference_update(vector)
+                yield vector
+        width //= 2
+
+
+class Interleaving:
+    """`origins` are the first item's (x, y, z), and `width` is the distance between runs."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        flow: Dataflow,
+        origins: Sequence[Value],
+        width: Value,
+        reductions: Reductions,
+    ) -> None:
+        self._frame = frame
+        self._out = frame.out
+        self._flow = flow
+        self._graph = flow.graph
+        self._origins = origins
+        self._width = width
+        self._reductions = reductions
+        # Only accesses go under a branch, so each of these is there for all that follows it.
+        self._values: dict[Node, Value] = {}
+
+    def write(self) -> None:
+        loads: defaultdict[int, list[Node]] = defaultdict(list)
+        for load in self._flow.loads:
+            loads[load.stage].append(load)
+        turns: defaultdict[int, dict[int, list[Effect]]] = defaultdict(dict)
+        for effect in self._flow.effects:
+            turns[effect.stage].setdefault(effect.turn, []).append(effect)
+        for stage in sorted({*loads, *turns}):
+            self._load_all(loads[stage])
+            for _, effects in sorted(turns[stage].items()):
+                self._store_all([e for e in effects if isinstance(e.stmt, ir.Store)])
+                for effect in effects:
+                    self._update(effect)
+
+    def _load_all(self, loads: list[Node]) -> None:
+        """Load each vector that any item needs a part of. Being aligned, it cannot fault."""
+        rows: defaultdict[Place, dict[int, Node]] = defaultdict(dict)
+        for load in loads:
+            rows[load.detail._replace(shift=0)][load.detail.shift] = load
+        batches: defaultdict[Mask, list[list[Node]]] = defaultdict(list)
+        for row, by_shift in rows.items():
+            for shifts in _vectors(by_shift, widest(row, self._frame.dialect.vector_bytes)):
+                vector = [by_shift[shift] for shift in shifts]
+                masks = {mask for load in vector for mask in self._flow.loads[load]}
+                batches[self._graph.any_of(masks)].append(vector)
+        loaded = [self._load_batch(mask, vectors) for mask, vectors in batches.items()]
+        for vectors, values in zip(batches.values(), loaded, strict=True):
+            for vector, value in zip(vectors, values, strict=True):
+                for lane, load in enumerate(vector):
+                    part = value
+                    if value.width > 1:
+                        part = self._out.value(value.type, f"extractelement {value}, i32 {lane}")
+                    self._values[load] = ops.from_memory(self._out, part, load.type)
+
+    def _load_batch(self, mask: Mask, vectors: list[list[Node]]) -> list[Value]:
+        frame, out = self._frame, self._out
+        pointers = [self._address(vector[0].detail) for vector in vectors]
+        condition = self._condition(mask)
+        skipped = out.block
+        with frame.when(condition):
+            taken = out.block
+            values = [
+                frame.load(pointer, stored_type(vector[0].type), len(vector))
+                for pointer, vector in zip(pointers, vectors, strict=True)
+            ]
+        if condition is None:
+            return values
+        return [
+            out.value(
+                value.type,
+                f"phi {value.llvm_type} [{value.name}, %{taken}], [zeroinitializer, %{skipped}]",
+                value.width,
+            )
+            for value in values
+        ]
+
+    def _store_all(self, stores: list[Effect]) -> None:
+        rows: defaultdict[Place, dict[int, Effect]] = defaultdict(dict)
+        for store in stores:
+            assert store.place is not None
+            row = rows[store.place._replace(shift=0)]
+            if row.setdefault(store.place.shift, store) is not store:
+                self._store([store])
+        for place, by_shift in rows.items():
+            for shifts in _vectors(by_shift, widest(place, self._frame.dialect.vector_bytes)):
+                self._store([by_shift[shift] for shift in shifts])
+
+    def _store(self, stores: list[Effect]) -> None:
+        """Store neighbours as one vector if all their items are on, and else one by one."""
+        frame, out = self._frame, self._out
+        pointers = [self._address(store.place) for store in stores if store.place]
+        values = [ops.to_memory(out, self._value(store.value)) for store in stores]
+        masks = {store.mask for store in stores}
+        every = self._condition(frozenset().union(*masks))
+        with frame.when(every):
+            frame.store(pointers[0], self._pack(values))
+        if len(masks) > 1:
+            assert every is not None
+            conditions = [self._condition(store.mask) for store in stores]
+            with frame.when(ops.unary(out, "not", every)):
+                for condition, pointer, value in zip(conditions, pointers, values, strict=True):
+                    with frame.when(condition):
+                        frame.store(pointer, value)
+
+    def _pack(self, values: list[Value]) -> Value:
+        if len(values) == 1:
+            return values[0]
+        vector = Value(values[0].type, "poison", len(values))
+        for lane, value in enumerate(values):
+            text = f"insertelement {vector}, {value}, i32 {lane}"
+            vector = self._out.value(vector.type, text, vector.width)
+        return vector
+
+    def _update(self, effect: Effect) -> None:
+        frame, out, stmt = self._frame, self._out, effect.stmt
+        if isinstance(stmt, ir.Store):
+            return
+        value, condition = self._value(effect.value), self._condition(effect.mask)
+        if isinstance(stmt, ir.Combine):
+            self._reductions.combine(stmt.reduction, value, condition)
+            return
+        assert effect.place is not None
+        pointer = self._address(effect.place)
+        expected = None if effect.expected is None else self._value(effect.expected)
+        skipped = out.block
+        with frame.when(condition):
+            old = atomics.update(frame, stmt.op, pointer, value, expected)
+            taken = out.block
+        if effect.result is not None:
+            if condition is not None:
+                sources = f"[{old.name}, %{taken}], [zeroinitializer, %{skipped}]"
+                old = out.value(old.type, f"phi {type_name(old.type)} {sources}")
+            self._values[effect.result] = old
+
+    def _condition(self, mask: Mask) -> Value | None:
+        condition = self._graph.all_of(mask)
+        return None if condition is None else self._value(condition)
+
+    def _address(self, place: Place) -> Pointer:
+        frame, (memory, base, shift) = self._frame, place
+        array, offset = frame.array(memory), self._value(base)
+        if offset.type is Type.I32 and (memory.type.bits == 8 or abs(shift) > _MAX_SHIFT):
+            # The offset fits an int32, but its base alone might not.
+            return frame.advance(array, memory.type, frame.apply("add", offset, shift))
+        row = frame.advance(array, memory.type, offset)
+        return frame.advance(row, memory.type, constant(offset.type, shift)) if shift else row
+
+    def _value(self, root: Node) -> Value:
+        pending = [root]
+        while pending:
+            node = pending[-1]
+            missing = [operand for operand in node.operands if operand not in self._values]
+            if missing:
+                pending.extend(reversed(missing))
+            elif pending.pop() not in self._values:
+                self._values[node] = self._compute(node)
+        return self._values[root]
+
+    def _compute(self, node: Node) -> Value:
+        frame, out = self._frame, self._out
+        parts = [self._values[operand] for operand in node.operands]
+        match node.kind:
+            case "binary":
+                return ops.binary(out, node.detail[0], parts[0], parts[1], node.detail[1])
+            case "constant":
+                return constant(node.type, node.detail[0])
+            case "cast":
+                return cast(out, parts[0], node.type)
+            case "compare":
+                return ops.compare(out, node.detail, *parts)
+            case "select":
+                return ops.select(out, *parts)
+            case "unary":
+                return ops.unary(out, node.detail, *parts)
+            case "bitcast":
+                return ops.bitcast(out, parts[0], node.type)
+            case "math":
+                return frame.math(node.detail, parts)
+            case "slot":
+                return frame.slot(node.detail, node.type)
+            case "origin":
+                return cast(out, self._origins[node.detail], node.type)
+            case "width":
+                return cast(out, self._width, node.type)
+        raise AssertionError(f"a {node.kind} is used before its stage")

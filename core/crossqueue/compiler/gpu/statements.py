@@ -1,0 +1,201 @@
+"""One work-item's statements, as one thread runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.gpu import atomics
+from crossqueue.compiler.gpu.collectives import Collectives
+from crossqueue.compiler.gpu.dialect import Pointer
+from crossqueue.compiler.gpu.frame import Cell, Frame
+from crossqueue.compiler.gpu.reductions import Reductions
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.casts import cast
+from crossqueue.compiler.llvm.text import UNSIGNED, Value, constant, quote, type_name
+from crossqueue.compiler.traversal import assigned, walk
+
+
+class Item:
+    """Writes the kernel's body for the work-item whose `Id`s, by kind and dim, are given."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        ids: Mapping[tuple[str, int], Value],
+        group: Collectives,
+        reductions: Reductions,
+    ) -> None:
+        self._frame = frame
+        self._out = frame.out
+        self._ids = ids
+        self._group = group
+        self._reductions = reductions
+        self._cells: dict[str, Cell] = {}
+        self._counters: dict[str, Value] = {}
+        self._exits: dict[str, str] = {}
+
+    def write(self) -> None:
+        frame = self._frame
+        for stmt in walk(frame.function.body):
+            var = assigned(stmt)
+            if var is not None and var.name not in self._cells and not isinstance(stmt, ir.For):
+                self._cells[var.name] = frame.cell(var.type, constant(var.type, 0))
+        end = self._out.fresh("end")
+        self._body(frame.function.body, end)
+        self._out.start(end)
+
+    def _body(self, body: list[ir.Stmt], then: str) -> None:
+        """Write statements, and end their last block with a jump."""
+        for stmt in body:
+            if isinstance(stmt, ir.Exit):
+                then = self._exits[stmt.label]
+                break
+            self._statement(stmt)
+        self._out.jump(then)
+
+    def _statement(self, stmt: ir.Stmt) -> None:
+        frame, out = self._frame, self._out
+        match stmt:
+            case ir.Assign(var, value):
+                self._assign(var, self._value(value))
+            case ir.Store(memory, offset, value):
+                frame.store(self._element(memory, offset), self._value(value))
+            case ir.Atomic(result, op, memory, offset, value, expected):
+                pointer = self._element(memory, offset)
+                compared = None if expected is None else self._value(expected)
+                old = atomics.update(frame, op, pointer, self._value(value), compared)
+                self._assign(result, old)
+            case ir.Combine(reduction, value):
+                self._reductions.combine(reduction, self._value(value))
+            case ir.If(condition, then, otherwise):
+                first, after = out.fresh("then"), out.fresh("after")
+                second = out.fresh("else") if otherwise else after
+                out.branch(self._value(condition), first, second)
+                out.start(first)
+                self._body(then, after)
+                if otherwise:
+                    out.start(second)
+                    self._body(otherwise, after)
+                out.start(after)
+            case ir.Block(label, body):
+                after = self._exits[label] = out.fresh("after")
+                self._body(body, after)
+                out.start(after)
+            case ir.Loop(label, body):
+                top = out.fresh("loop")
+                after = self._exits[label] = out.fresh("after")
+                out.jump(top)
+                out.start(top)
+                self._body(body, top)
+                out.start(after)
+            case ir.For():
+                self._count(stmt)
+            case ir.Barrier():
+                frame.dialect.barrier(out)
+            case ir.Collective():
+                self._assign(stmt.result, self._collective(stmt))
+            case ir.Foreign():
+                self._foreign(stmt)
+
+    def _assign(self, var: ir.Var | None, value: Value) -> None:
+        if var is not None:
+            self._frame.set(self._cells[var.name], value)
+
+    def _count(self, loop: ir.For) -> None:
+        frame, out = self._frame, self._out
+        start, stop = self._value(loop.start), self._value(loop.stop)
+        top, latch = out.fresh("for"), out.fresh("next")
+        after = self._exits[loop.label] = out.fresh("after")
+        before = "lt" if loop.step > 0 else "gt"
+        counter = frame.cell(start.type, start)
+        out.branch(frame.test(before, start, stop), top, after)
+        out.start(top)
+        index = self._counters[loop.var.name] = frame.get(counter)
+        self._body(loop.body, latch)
+        out.start(latch)
+        following = frame.apply("add", index, loop.step, exact=True)
+        frame.set(counter, following)
+        if abs(loop.step) == 1:
+            more = frame.test(before, following, stop)
+        else:
+            # The step past the end may overflow, so compare what is left instead.
+            left = frame.apply("sub", *((stop, index) if loop.step > 0 else (index, stop)))
+            more = frame.test("gt", cast(out, left, UNSIGNED[left.type.bits]), abs(loop.step))
+        out.branch(more, top, after)
+        out.start(after)
+
+    def _collective(self, stmt: ir.Collective) -> Value:
+        group, value = self._group, self._value(stmt.value)
+        if stmt.source is not None:
+            source = cast(self._out, self._value(stmt.source), Type.U32)
+            exchange = group.broadcast if stmt.kind == "broadcast" else group.shuffle
+            return exchange(value, source)
+        if stmt.op is None:
+            return group.any(value) if stmt.kind == "subgroup_any" else group.all(value)
+        if stmt.kind == "reduce":
+            return group.reduce(stmt.op, value)
+        return group.scan(stmt.op, value, inclusive=stmt.kind == "inclusive_scan")
+
+    def _foreign(self, stmt: ir.Foreign) -> None:
+        out, dialect = self._out, self._frame.dialect
+        arguments = [
+            self._generic(self._element(*part)) if isinstance(part, tuple) else self._value(part)
+            for part in stmt.arguments
+        ]
+        result = "void" if stmt.result is None else type_name(stmt.result.type)
+        if stmt.kind == "extern":
+            convention = "" if stmt.text.startswith("llvm.") else dialect.function_convention
+            name = out.call(
+                result, stmt.text, *arguments, prefix=convention, attributes="convergent"
+            )
+        else:
+            code = f"asm sideeffect {quote(stmt.text)}, {quote(stmt.constraints)}"
+            call = f"call {result} {code}({', '.join(map(str, arguments))}) convergent"
+            if stmt.result is None:
+                out.do(call)
+                return
+            name = out.let(call)
+        if stmt.result is not None:
+            self._assign(stmt.result, Value(stmt.result.type, name))
+
+    def _generic(self, pointer: Pointer) -> Pointer:
+        space = self._frame.dialect.generic_space
+        if pointer.space == space:
+            return pointer
+        generic = Pointer("", space)
+        return Pointer(self._out.let(f"addrspacecast {pointer} to {generic.llvm_type}"), space)
+
+    def _element(self, memory: ir.Memory, offset: ir.Expr) -> Pointer:
+        return self._frame.advance(self._frame.array(memory), memory.type, self._value(offset))
+
+    def _value(self, expr: ir.Expr) -> Value:
+        frame, out = self._frame, self._out
+        match expr:
+            case ir.Var(type, name):
+                if name in self._counters:
+                    return self._counters[name]
+                return frame.get(self._cells[name]) if name in self._cells else constant(type, 0)
+            case ir.Const(type, number):
+                return constant(type, number)
+            case ir.Binary(_, op, left, right, exact):
+                return ops.binary(out, op, self._value(left), self._value(right), exact)
+            case ir.Slot(type, index):
+                return frame.slot(index, type)
+            case ir.Id(kind, dim, type):
+                return cast(out, self._ids[kind, dim], type)
+            case ir.Load(type, memory, offset):
+                return frame.load(self._element(memory, offset), type)
+            case ir.Cast(type, value):
+                return cast(out, self._value(value), type)
+            case ir.Compare(op, left, right):
+                return ops.compare(out, op, self._value(left), self._value(right))
+            case ir.Unary(_, op, value):
+                return ops.unary(out, op, self._value(value))
+            case ir.Select(_, condition, if_true, if_false):
+                return ops.select(out, *map(self._value, (condition, if_true, if_false)))
+            case ir.Bitcast(type, value):
+                return ops.bitcast(out, self._value(value), type)
+            case ir.Math(_, name, arguments):
+                return frame.math(name, [self._value(argument) for argument in arguments])

@@ -1,0 +1,73 @@
+"""The base class of a GPU's code generator."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.gpu.dialect import Dialect
+from crossqueue.compiler.gpu.grid import lower
+from crossqueue.compiler.gpu.survey import Survey
+from crossqueue.compiler.llvm import codegen, isolation
+from crossqueue.compiler.llvm.codegen import Job, Output
+from crossqueue.compiler.llvm.isolation import GeneratorError
+from crossqueue.compiler.target import Code
+from crossqueue.errors import CompileError
+
+
+class GpuTarget(Dialect):
+    """Compiles the whole language for a GPU. A subclass gives the `Dialect`'s methods, and `job`.
+
+    Each slot is one 8-byte parameter of the kernel: a pointer for an address, and else an `i64`.
+    """
+
+    isolated: bool = True
+    """Whether LLVM runs in a child process for every kernel, and not only for foreign code."""
+
+    @abstractmethod
+    def job(self, text: str) -> Job:
+        """Say how to link, optimise and emit a module."""
+
+    def emit(self, job: Job, untrusted: bool) -> Output:
+        """Do a job, which is `untrusted` if it has the user's own symbols or assembly.
+
+        This and `link` raise `GeneratorError`, to which the caller adds the place in the source.
+        """
+        apart = self.isolated or untrusted or job.options
+        return isolation.run(job) if apart else codegen.run(job)
+
+    def link(self, output: Output) -> bytes:
+        """Turn what LLVM emitted into what the driver loads."""
+        return output.binary
+
+    def provides(self, symbol: str) -> bool:
+        """Say whether the driver defines a function that the module only declares."""
+        return False
+
+    def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
+        survey = Survey(function)
+        text, code = lower(self, function, survey)
+        job = self.job(text)._replace(listing=listing)
+        try:
+            output = self.emit(job, untrusted=bool(survey.foreign))
+            for symbol in output.undefined:
+                if not self.provides(symbol):
+                    raise GeneratorError(f"it has no function {symbol!r}")
+            binary = self.link(output)
+        except GeneratorError as error:
+            raise self._refusal(function, survey.foreign, str(error)) from None
+        return replace(code, binary=binary, llvm=output.llvm, assembly=output.assembly)
+
+    def _refusal(
+        self, function: ir.Function, foreign: list[ir.Foreign], reason: str
+    ) -> CompileError:
+        problem = f"{self.backend} ({self.arch}) cannot compile kernel {function.name}: {reason}"
+        if not foreign:
+            return CompileError(f"{problem}\nThis is a fault in crossqueue: please report it")
+        named = [call for call in foreign if repr(call.text) in reason]
+        places = "\n".join(dict.fromkeys(call.where for call in named or foreign))
+        return CompileError(
+            f"{places}\n{problem}\nCheck the name or text, the types and the constraints, and "
+            "keep code for other targets under a test of xq.target"
+        )

@@ -1,0 +1,110 @@
+"""Choose how many items of a range each thread takes, and which.
+
+A light kernel waits on memory, and goes as fast as it has bytes in flight. So a thread takes enough
+items to load 16 bytes at once from each array, and several rows where they share loads.
+"""
+
+from __future__ import annotations
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.gpu.dataflow import Dataflow, Place, Tile, constant_range
+from crossqueue.compiler.gpu.dialect import Dialect
+from crossqueue.compiler.gpu.interleaving import widest
+from crossqueue.compiler.traversal import bodies, expressions, subexpressions
+
+_BYTES_IN_FLIGHT = 16
+_MAX_ITEMS = 16
+_MAX_SCALAR_ITEMS = 8
+_BUDGET = 640
+"""The operations in a whole tile. A heavier body hides memory's latency by itself."""
+_SLOW_OPERATION = 16
+
+
+def choose(dialect: Dialect, function: ir.Function) -> Tile:
+    if function.ndim == 0 or function.local_size is not None:
+        return Tile()
+    if any(memory.space != "global" or memory.slot < 0 for memory in function.memories):
+        return Tile()
+    allowed = min(_BUDGET // max(_cost(function.body), 1), _MAX_ITEMS)
+    if allowed < 2:
+        return Tile()
+    allowed = 1 << allowed.bit_length() - 1
+
+    # The same accesses of an item and of its neighbours show how each moves.
+    probe = Dataflow(function, Tile(run=_MAX_ITEMS))
+    first, beside = probe.add_item((0, 0, 0)), probe.add_item((1, 0, 0))
+    moving = [(kind, a, b) for (kind, a), (_, b) in zip(first, beside, strict=True) if a != b]
+    if not moving:
+        return Tile()
+    size = max(place.memory.type.bits // 8 for _, place, _ in moving)
+    run = min(_run(moving, dialect.vector_bytes), allowed)
+    wanted = run if run > 1 else min(max(_BYTES_IN_FLIGHT // size, 2), _MAX_SCALAR_ITEMS)
+
+    loaded = {place for kind, place in first if kind == "load"}
+    loaded &= {place for _, place, _ in moving}
+    shares_rows, shares_planes = (
+        axis < function.ndim and any(place in loaded for _, place in probe.add_item(steps))
+        for axis, steps in ((1, (0, 1, 0)), (2, (0, 0, 1)))
+    )
+    if shares_rows or shares_planes:
+        wanted = max(4 * run, _MAX_SCALAR_ITEMS)
+    elif function.reductions:
+        # The grid is cut short, and its threads wait for their loads at each pass.
+        wanted *= 2
+    more = min(wanted, allowed) // run
+    if shares_planes:
+        return Tile(run, planes=more)
+    if shares_rows or (function.ndim > 1 and run == 1):
+        return Tile(run, rows=more)
+    return Tile(run, runs=more)
+
+
+def _run(moving: list[tuple[str, Place, Place]], vector_bytes: int) -> int:
+    """Count the neighbours whose accesses make whole vectors. With 1, a warp's accesses do."""
+    streams = []
+    for kind, here, beside in moving:
+        if here.base is beside.base and kind != "atomic":
+            streams.append((kind, here, abs(beside.shift - here.shift)))
+        elif here.base is beside.base or kind != "atomic":
+            return 1
+    step_bytes = [step * place.memory.type.bits // 8 for _, place, step in streams]
+    run = vector_bytes // max(step_bytes, default=vector_bytes + 1)
+    run = 1 << max(run, 1).bit_length() - 1
+    for kind, place, step in streams:
+        if widest(place, vector_bytes) < run * step:
+            return 1
+        if kind == "store" and place.shift % (run * step) >= step:
+            return 1
+    return run
+
+
+def _cost(body: list[ir.Stmt]) -> int:
+    """Count one item's operations. What a tile cannot hold is past any budget."""
+    total = 0
+    for stmt in body:
+        passes = 1
+        if isinstance(stmt, ir.For):
+            numbers = constant_range(stmt)
+            passes = _BUDGET if numbers is None else len(numbers[:_BUDGET])
+            total += passes
+        elif isinstance(stmt, ir.Loop | ir.Foreign):
+            return _BUDGET
+        total += not isinstance(stmt, ir.Assign | ir.Block)
+        total += sum(map(_weight, subexpressions(expressions(stmt))))
+        total += passes * sum(map(_cost, bodies(stmt)))
+        if total >= _BUDGET:
+            return _BUDGET
+    return total
+
+
+def _weight(expr: ir.Expr) -> int:
+    match expr:
+        case ir.Const() | ir.Var() | ir.Slot() | ir.Id():
+            return 0
+        case ir.Binary(op="div" | "rem") | ir.Unary(op="sqrt"):
+            return _SLOW_OPERATION * expr.type.bits // 32
+        case ir.Math(name=name) if name != "fma":
+            return 2 * _SLOW_OPERATION * expr.type.bits // 32
+        case ir.Cast(type, value) if type.is_integer and value.type.is_integer:
+            return 0
+    return 1

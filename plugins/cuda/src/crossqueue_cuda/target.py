@@ -1,0 +1,130 @@
+"""Kernels as PTX, which the driver compiles for the device."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+
+from crossqueue.plugin import ArgumentError, CompileError
+from crossqueue.plugin.targets import (
+    Builder,
+    Features,
+    GpuTarget,
+    IndexKind,
+    Job,
+    Module,
+    Type,
+    Value,
+)
+
+# The architectures that LLVM knows. For each it writes the oldest version of PTX that has it, so
+# any driver that can run the device accepts the code.
+_GENERATIONS = (
+    50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121,
+)  # fmt: skip
+_ARCHITECTURES = (
+    *(f"sm_{number}" for number in _GENERATIONS),
+    *(f"sm_{number}a" for number in _GENERATIONS if number >= 90),
+)
+_PTX_WITH_SYNCED_SHUFFLES = 60
+
+_REGISTERS = {"thread": "tid", "block": "ctaid", "threads": "ntid", "blocks": "nctaid"}
+_WHOLE_WARP = "i32 -1"  # Lanes that a partial warp lacks count as having exited.
+
+
+class PtxTarget(GpuTarget):
+    """The code generator for one architecture, such as "sm_90"."""
+
+    backend = "cuda"
+    traits = frozenset({"device", "cuda", "hiplike"})
+    # libdevice's erfc, lgamma and tgamma are documented to pass 4 ULP, so they are left out.
+    math = frozenset({
+        "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf",
+        "exp", "exp2", "expm1", "fmod", "hypot", "log", "log10", "log1p", "log2", "pow", "sin",
+        "sinh", "tan", "tanh",
+    })  # fmt: skip
+    subgroup_size = 32
+    calling_convention = "ptx_kernel"
+    device_scope = "device"
+    group_scope = "block"
+    shuffles = True
+    isolated = False
+
+    def __init__(self, arch: str = "sm_75") -> None:
+        self.arch = arch.strip().lower() if isinstance(arch, str) else arch
+        if self.arch not in _ARCHITECTURES:
+            raise ArgumentError(
+                f"{arch!r} is not a CUDA architecture: use one of {', '.join(_ARCHITECTURES)}"
+            )
+        self._generation = generation = int(re.sub(r"\D", "", self.arch))
+        self.instructions = Features(
+            halves=frozenset({Type.F16, Type.BF16} if generation >= 80 else {Type.F16}),
+            minimum=frozenset({Type.F32} if generation >= 80 else ()),
+        )
+        self.float_atomics = frozenset({Type.F32, Type.F64} if generation >= 60 else {Type.F32})
+
+    @classmethod
+    def for_capability(cls, major: int, minor: int) -> PtxTarget:
+        """Give the newest target that a device can run, even one that is newer than them all."""
+        usable = [number for number in _GENERATIONS if number <= 10 * major + minor]
+        return cls(f"sm_{max(usable, default=10 * major + minor)}")
+
+    def index(self, out: Builder, kind: IndexKind, axis: int) -> Value:
+        register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[kind]}.{'xyz'[axis]}"
+        return Value(Type.U32, out.call("i32", register))
+
+    def barrier(self, out: Builder) -> None:
+        out.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", "i32 0")
+
+    def fence(self, out: Builder) -> None:
+        if self._generation >= 70:
+            super().fence(out)
+        else:
+            out.call("void", "llvm.nvvm.membar.gl")
+
+    def shuffle(self, out: Builder, word: Value, lane: Value) -> Value:
+        name = "llvm.nvvm.shfl.sync.idx.i32"
+        return Value(Type.U32, out.call("i32", name, _WHOLE_WARP, word, lane, "i32 31"))
+
+    def vote_any(self, out: Builder, condition: Value) -> Value:
+        return Value(Type.BOOL, out.call("i1", "llvm.nvvm.vote.any.sync", _WHOLE_WARP, condition))
+
+    def call_math(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
+        first = arguments[0]
+        symbol = f"__nv_{name}f" if first.type is Type.F32 else f"__nv_{name}"
+        return Value(first.type, out.call(first.llvm_type, symbol, *arguments))
+
+    def kernel_attributes(
+        self, module: Module, threads: int, block: tuple[int, int, int] | None
+    ) -> str:
+        # Either bound keeps the assembler to as many registers as such a block can have.
+        if block is None:
+            return f'"nvvm.maxntid"="{threads}"'
+        return f'"nvvm.reqntid"="{",".join(map(str, block))}"'
+
+    def job(self, text: str) -> Job:
+        return Job(
+            text,
+            triple="nvptx64-nvidia-cuda",
+            cpu=self.arch,
+            features=f"+ptx{_PTX_WITH_SYNCED_SHUFFLES}" if self._generation < 70 else "",
+            assembly=True,
+            libraries=(_libdevice(),) if '@"__nv_' in text else (),
+        )
+
+    def provides(self, symbol: str) -> bool:
+        return symbol in ("vprintf", "malloc", "free", "__assertfail")
+
+
+@functools.cache
+def _libdevice() -> str:
+    from cuda import pathfinder
+
+    try:
+        return str(pathfinder.find_bitcode_lib("device"))
+    except RuntimeError as error:
+        raise CompileError(
+            "this kernel's math needs NVIDIA's libdevice, which was not found: "
+            f"pip install nvidia-nvvm\n{error}"
+        ) from error
