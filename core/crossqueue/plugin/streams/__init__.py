@@ -14,6 +14,7 @@ from crossqueue.plugin.streams.drivers import (
     StreamQueue,
 )
 from crossqueue.plugin.streams.hooks import StreamPlatform, StreamPlugin
+from crossqueue.plugin.streams.symbols import match_symbol
 
 __all__ = [
     "Allocation",
@@ -26,4 +27,5 @@ __all__ = [
     "StreamPlugin",
     "StreamProgram",
     "StreamQueue",
+    "match_symbol",
 ]

@@ -1,5 +1,6 @@
 """The driver API's calls and errors, through NVIDIA's bindings."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,8 +15,7 @@ from crossqueue.plugin import (
     OutOfMemoryError,
     Parameter,
 )
-from crossqueue.plugin.streams import Allocation, HandleKind, StreamApi
-from crossqueue_cuda.program import match_symbol
+from crossqueue.plugin.streams import Allocation, HandleKind, StreamApi, match_symbol
 
 NULL_STREAM = 0
 LEGACY_STREAM = 1
@@ -26,7 +26,17 @@ _INSTALL_DRIVER = "install NVIDIA's driver, 580 or later"
 _LOG_BYTES = 16384
 
 _Result = driver.CUresult
-_Pointer = driver.CUpointer_attribute
+
+_PointerAttributesFunction = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64
+)
+_POINTER_ATTRIBUTES = (ctypes.c_int * 5)(
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_MANAGED,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+)
 
 # After one of these the driver refuses all further work. They are numbers, since older
 # bindings lack some of the names: ECC and NVLink failures, a contained error, an illegal address,
@@ -62,6 +72,7 @@ _NATIVE_NAMES = {
     "is_capturing": "cuStreamIsCapturing",
     "get_current": "cuCtxGetCurrent",
     "set_current": "cuCtxSetCurrent",
+    "exchange_mode": "cuThreadExchangeStreamCaptureMode",
 }
 
 _KINDS: dict[type, HandleKind] = {
@@ -142,9 +153,12 @@ class CudaApi(StreamApi):
         self.version = _start()
         self.native_calls = NativeCalls(
             **{field: _address(name) for field, name in _NATIVE_NAMES.items()},
+            relaxed_mode=int(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED),
             not_ready=int(_Result.CUDA_ERROR_NOT_READY),
             error=lambda field, status: error(_NATIVE_NAMES.get(field, field), status),
         )
+        # The binding of this one says that all memory is on device 0 (seen in cuda-bindings 13.3).
+        self._pointer_attributes = _PointerAttributesFunction(_address("cuPointerGetAttributes"))
 
     def kind_of(self, source: object) -> HandleKind | None:
         return _KINDS.get(type(source))
@@ -172,22 +186,19 @@ class CudaApi(StreamApi):
         call(driver.cuMemFreeHost if kind == "host" else driver.cuMemFree, pointer)
 
     def find_allocation(self, pointer: int) -> Allocation | None:
-        wanted = [
-            _Pointer.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-            _Pointer.CU_POINTER_ATTRIBUTE_IS_MANAGED,
-            _Pointer.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-            _Pointer.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-            _Pointer.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-        ]
+        count = len(_POINTER_ATTRIBUTES)
+        values = (ctypes.c_uint64 * count)()
+        first = ctypes.addressof(values)
+        places = (ctypes.c_void_p * count)(*range(first, first + ctypes.sizeof(values), 8))
         # Unlike its singular twin, this call answers with zeros for an address it does not know.
-        place, managed, device, start, size = call(
-            driver.cuPointerGetAttributes, len(wanted), wanted, pointer
-        )
+        status = self._pointer_attributes(count, _POINTER_ATTRIBUTES, places, pointer)
+        if status:
+            raise error("cuPointerGetAttributes", status)
+        place, managed, device, start, size = values
         if not place:
             return None
         kind: MemoryKind = "host" if place == driver.CUmemorytype.CU_MEMORYTYPE_HOST else "device"
-        end = int(start) + size if size else None
-        return Allocation("shared" if managed else kind, device, end)
+        return Allocation("shared" if managed else kind, device, start + size if size else None)
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
         call(driver.cuMemcpyAsync, destination, source, nbytes, _named(stream))

@@ -113,7 +113,7 @@ class CudaDevice(DeviceDriver):
     def target(self) -> Target:
         from crossqueue_cuda.target import PtxTarget
 
-        return PtxTarget(f"sm_{self.capability}")
+        return PtxTarget.for_capability(*divmod(self.capability, 10))
 
     def default_context(self) -> PrimaryContext:
         with self._lock:

@@ -3,8 +3,6 @@
 from crossqueue.plugin import BackendInfo, Target, hookimpl
 from crossqueue.plugin.streams import StreamPlatform, StreamPlugin
 
-_USUAL_ARCH = "sm_80"
-
 
 class CudaPlugin(StreamPlugin):
     """The hooks. Those that take or give a handle are inherited."""
@@ -25,7 +23,7 @@ class CudaPlugin(StreamPlugin):
     def get_target(self, arch: str | None) -> Target:
         from crossqueue_cuda.target import PtxTarget
 
-        return PtxTarget(_USUAL_ARCH if arch is None else arch)
+        return PtxTarget() if arch is None else PtxTarget(arch)
 
     def open_platform(self) -> StreamPlatform:
         from crossqueue_cuda.device import CudaPlatform
