@@ -1,0 +1,1 @@
+"""The Python half of the HIP rigs. See ../../README.md."""

@@ -1,0 +1,84 @@
+"""Rig 2: read a code object without ROCm's help, and check it against what the runtime expects."""
+
+import io
+import struct
+
+import msgpack
+from elftools.elf.elffile import ELFFile
+
+from crossqueue.compiler import signature as types
+
+# The machine's number in the ELF flags, and its lanes, from LLVM's guide to the AMDGPU backend.
+ARCHITECTURES = {
+    "gfx90a": (0x3F, 64),
+    "gfx942": (0x4C, 64),
+    "gfx1100": (0x41, 32),
+    "gfx1201": (0x4E, 32),
+}
+
+_ABI_VERSION_5 = 3
+_WAVE32_PROPERTY = 1 << 10
+_DENORMALS_KEPT = 0xF << 16
+# These would have HIP start a service, or need atomics over PCIe, for each kernel.
+_COSTLY_ARGUMENTS = {"hidden_hostcall_buffer", "hidden_heap_v1", "hidden_default_queue"}
+
+
+def read(binary):
+    """Give a code object's ELF file, and the metadata of its only kernel."""
+    elf = ELFFile(io.BytesIO(binary))
+    (note,) = elf.get_section_by_name(".note").iter_notes()
+    (kernel,) = msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]
+    return elf, kernel
+
+
+def _are_addresses(argument):
+    match argument:
+        case types.ArrayType(ndim=ndim):
+            return [True] + [False] * 2 * ndim
+        case types.TupleType(items=items):
+            return [slot for item in items for slot in _are_addresses(item)]
+    return [isinstance(argument, types.ReductionType)] * types.slot_count(argument)
+
+
+def _expected_arguments(compiled):
+    addresses = [False] * compiled.signature.ndim
+    addresses += _are_addresses(types.TupleType(compiled.signature.arguments, tuple))
+    addresses += [True] * (bool(compiled.code.scratch_bytes) + bool(compiled.report_bytes))
+    return [
+        (8 * slot, 8, "global_buffer" if is_address else "by_value")
+        for slot, is_address in enumerate(addresses)
+    ]
+
+
+def check(compiled, arch):
+    """Assert that a `CompiledKernel` is one that HIP can load and launch on an architecture."""
+    machine, lanes = ARCHITECTURES[arch]
+    code = compiled.code
+    elf, kernel = read(code.binary)
+    assert (elf["e_type"], elf["e_machine"]) == ("ET_DYN", "EM_AMDGPU")
+    assert elf["e_flags"] & 0xFF == machine
+    assert elf["e_ident"]["EI_ABIVERSION"] == _ABI_VERSION_5
+
+    symbols = {s.name: s for s in elf.get_section_by_name(".dynsym").iter_symbols() if s.name}
+    undefined = [name for name, symbol in symbols.items() if symbol["st_shndx"] == "SHN_UNDEF"]
+    assert not undefined, undefined
+    assert (kernel[".name"], kernel[".symbol"]) == (code.entry, f"{code.entry}.kd")
+
+    arguments = [(a[".offset"], a[".size"], a[".value_kind"]) for a in kernel.get(".args", ())]
+    own = [argument for argument in arguments if not argument[2].startswith("hidden_")]
+    assert own == _expected_arguments(compiled), own
+    assert not _COSTLY_ARGUMENTS & {kind for _, _, kind in arguments}
+
+    assert kernel[".wavefront_size"] == lanes
+    assert kernel[".max_flat_workgroup_size"] == code.geometry.threads
+    assert tuple(kernel.get(".reqd_workgroup_size", ())) == (code.geometry.block or ())
+    assert kernel[".group_segment_fixed_size"] <= 64 * 1024
+    assert not kernel[".uses_dynamic_stack"]
+
+    # The hardware reads the descriptor, and HIP the metadata.
+    (offset,) = elf.address_offsets(symbols[kernel[".symbol"]]["st_value"])
+    local, private, modes, properties = struct.unpack_from("<II40xI4xH", code.binary, offset)
+    assert local == kernel[".group_segment_fixed_size"]
+    assert private == kernel[".private_segment_fixed_size"]
+    assert bool(properties & _WAVE32_PROPERTY) == (lanes == 32)
+    assert modes & _DENORMALS_KEPT == _DENORMALS_KEPT
