@@ -1,0 +1,36 @@
+"""Each math function is within 4 ULP, and gives C's answers for special values."""
+
+import math
+
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue.testing._accuracy import FAMILIES, measure
+
+TYPES = [np.float32, pytest.param(np.float64, marks=pytest.mark.needs("fp64"))]
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_worst_errors(queue, family, dtype):
+    worst = list(measure(queue, family, dtype, 1000))
+    assert [row for row in worst if row.ulps > (0 if row.name == "fmod" else 4)] == []
+
+
+@xq.kernel
+def landmarks(i, x, out):
+    zero, one = x[0], x[1]
+    out[0] = math.exp(zero)
+    out[1] = math.cos(zero)
+    out[2] = math.cosh(zero)
+    out[3] = math.erfc(zero)
+    out[4] = math.tanh(50 * one)
+    out[5] = math.erf(50 * one)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_limits_are_exactly_one(queue, dtype):
+    out = queue.zeros(6, dtype)
+    queue.parallel_for(1, landmarks, queue.array(np.array([0, 1], dtype)), out)
+    assert out.numpy().tolist() == [1] * 6
