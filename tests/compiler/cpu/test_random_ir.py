@@ -1,6 +1,5 @@
 """Random IR, with every shape of control flow, against an interpreter that has no vectors."""
 
-import ctypes
 import itertools
 import math
 import operator
@@ -9,10 +8,9 @@ import random
 
 import numpy as np
 import pytest
-from llvmlite import binding
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.cpu import CpuTarget, machine
+from crossqueue.compiler.cpu import CpuTarget
 from crossqueue.compiler.ir import Type
 
 I64 = Type.I64
@@ -309,35 +307,8 @@ def interpret(function, shape, arrays):
                 collect(stops[0], items)
 
 
-def execute(code, shape, arrays):
-    linker = binding.create_lljit_compiler(use_jit_link=True)
-    names = [f"{code.entry}_pieces", code.entry, f"{code.entry}_finish"]
-    builder = binding.JITLibraryBuilder().add_object_img(code.binary).add_current_process()
-    for name in names:
-        builder.export_symbol(name)
-    library = builder.link(linker, "kernel")
-    call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    count, run, finish = (call(library[name]) for name in names)
-    scratch = np.zeros(code.scratch_bytes, np.uint8)
-    slots = np.array([*(*shape, 0, 0)[:3], *(array.ctypes.data for array in (*arrays, scratch))])
-    pieces = count(slots.ctypes.data, 0, 0)
-    run(slots.ctypes.data, pieces // 2, pieces)
-    run(slots.ctypes.data, 0, pieces // 2)
-    finish(slots.ctypes.data, 0, 0)
-    assert not scratch[:64].any()
-    del library
-
-
-def runnable_architectures():
-    """List this machine's own, and the older ones whose code it can run."""
-    native = machine.native()
-    if native.is_arm:
-        return [None]
-    return [None, "x86-64-v2", *(["x86-64-v3"] if native.vector_bits >= 256 else [])]
-
-
 @pytest.mark.parametrize("seed", SEEDS)
-def test_vectors_agree_with_one_item_at_a_time(seed):
+def test_vectors_agree_with_one_item_at_a_time(seed, architectures, link):
     choices = random.Random(seed)
     group = choices.choice(GROUPS) if seed % 2 else None
     shape = (*group[:-1], 2 * group[-1]) if group else choices.choice(RANGES)
@@ -347,9 +318,10 @@ def test_vectors_agree_with_one_item_at_a_time(seed):
     expected = {name: [0] * size for name, size in sizes.items()}
     interpret(function, shape, {**expected, "source": source.tolist(), "shared": {}})
 
-    architectures = runnable_architectures()
     target = CpuTarget("host", architectures[seed % len(architectures)])
     found = {name: np.zeros(size, np.int64) for name, size in sizes.items()}
-    execute(target.generate(function), shape, [source, *found.values()])
+    code = target.generate(function)
+    addresses = [array.ctypes.data for array in (source, *found.values())]
+    link(code.binary, code.entry, [*(*shape, 0, 0)[:3], *addresses]).run()
     for name, values in expected.items():
         np.testing.assert_array_equal(found[name], list(map(wrap, values)), name)
