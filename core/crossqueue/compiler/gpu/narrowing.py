@@ -93,9 +93,16 @@ class _Narrowing:
         return ir.For(loop.label, var, start, stop, loop.step, self.body(loop.body))
 
     def _offset(self, memory: ir.Memory, offset: ir.Expr) -> ir.Expr:
-        if self._function.small or memory.space != "global":
-            return self._low(offset)
-        return self._same(offset)
+        if memory.space == "global" and not self._function.small:
+            return self._same(offset)
+        narrowed = self._low(offset)
+        if isinstance(offset, ir.Binary) and isinstance(narrowed, ir.Binary) and offset.op == "add":
+            # A valid offset less an index fits too. Saying that the sum cannot wrap lets a loop
+            # over that index step a pointer.
+            sides = (offset.left, offset.right)
+            if any(self._fits(side) and self._bounds_of(side)[0] >= 0 for side in sides):
+                return replace(narrowed, exact=True)
+        return narrowed
 
     def _same(self, expr: ir.Expr) -> ir.Expr:
         """Give an expression with the same type and value."""

@@ -34,7 +34,7 @@ class GpuTarget(Dialect):
 
         This and `link` raise `GeneratorError`, to which the caller adds the place in the source.
         """
-        apart = self.isolated or untrusted or job.options
+        apart = self.isolated or untrusted or job.options or job.pristine
         return isolation.run(job) if apart else codegen.run(job)
 
     def link(self, output: Output) -> bytes:

@@ -12,7 +12,7 @@ import os
 import pickle
 import sys
 import threading
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 # A fork in the middle of another thread's call would leave llvmlite's own lock held for ever.
 _lock = threading.RLock()
@@ -47,6 +47,9 @@ class Job(NamedTuple):
     listing: bool = False
     options: tuple[str, ...] = ()
     """LLVM's command-line options. They are global, so only a child process takes them."""
+    pristine: bool = False
+    """The code generator keeps state from one module to the next, so the child process does the
+    job in a fork of itself."""
 
 
 class Output(NamedTuple):
@@ -102,42 +105,42 @@ def run(job: Job) -> Output:
         return Output(machine.emit_object(module), undefined, text, assembly)
 
 
+@functools.lru_cache(maxsize=16)
 def _machine(
-    triple: str, cpu: str, features: str, level: int, relocation: str, code_model: str
-) -> Any:
-    if triple.startswith("spirv"):
-        # This target keeps pointers into the last module that it saw.
-        return _create_machine(triple, cpu, features, level, relocation, code_model)
-    return _shared_machine(triple, cpu, features, level, relocation, code_model)
-
-
-def _create_machine(
     triple: str, cpu: str, features: str, level: int, relocation: str, code_model: str
 ) -> Any:
     target = binding().Target.from_triple(triple)
     return target.create_target_machine(cpu, features, level, relocation, code_model)
 
 
-_shared_machine = functools.lru_cache(maxsize=16)(_create_machine)
-
-
 def _link(module: Any, paths: tuple[str, ...], context: Any) -> None:
     own = {value.name for value in _definitions(module)}
+    wanted = {f.name: str(f.global_value_type) for f in module.functions if f.is_declaration}
     for path in paths:
         with open(path, "rb") as file:
             library = binding().parse_bitcode(file.read(), context)
         with contextlib.closing(library):
             library.triple = module.triple
             library.data_layout = module.data_layout
-            # The linker leaves out a definition of this kind unless something refers to it.
             for function in library.functions:
-                if not function.is_declaration and function.linkage.name == "external":
-                    function.linkage = "linkonce_odr"
+                if not function.is_declaration:
+                    _offer(function, wanted)
             module.link_in(library)
     for value in _definitions(module):
         if value.name not in own and not value.name.startswith("llvm."):
             value.visibility = "default"
             value.linkage = "internal"
+
+
+def _offer(function: Any, wanted: dict[str, str]) -> None:
+    """Ready a library's function for linking. `wanted` has the types that callers expect."""
+    name = function.name
+    if name in wanted and wanted[name] != (actual := str(function.global_value_type)):
+        # The linker would accept this, and the optimiser would then drop the call.
+        raise RuntimeError(f"{name!r} has the type {actual}, not {wanted[name]}")
+    # The linker leaves out a definition of this kind unless something refers to it.
+    if function.linkage.name == "external":
+        function.linkage = "linkonce_odr"
 
 
 def _definitions(module: Any) -> list[Any]:
@@ -170,23 +173,36 @@ def _optimise(module: Any, machine: Any, job: Job) -> None:
 def _serve(llvmlite_folder: str, *options: str) -> None:
     """Answer each pickled job with its output or an error's text, until the input ends."""
     import resource
+    import signal
 
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # The parent may ignore it.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.path.append(llvmlite_folder)
     for option in options:
         binding().set_option("crossqueue", option)
+    binding()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             job = Job(*pickle.load(sys.stdin.buffer))
-            try:
-                reply: object = tuple(run(job))
-            except (RuntimeError, OSError) as error:
-                reply = str(error)
-            pickle.dump(reply, replies)
-            replies.flush()
+            if not job.pristine:
+                _answer(job, replies)
+            elif (fork := os.fork()) == 0:
+                _answer(job, replies)
+                break
+            elif os.waitpid(fork, 0)[1]:
+                os._exit(1)
     os._exit(0)
+
+
+def _answer(job: Job, replies: BinaryIO) -> None:
+    try:
+        reply: object = tuple(run(job))
+    except (RuntimeError, OSError) as error:
+        reply = str(error)
+    pickle.dump(reply, replies)
+    replies.flush()
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import contextlib
 import os
 import pickle
 import selectors
+import signal
 import subprocess
 import sys
 import tempfile
@@ -70,7 +71,8 @@ class _Worker:
         return Output(*reply)
 
     def stop(self) -> None:
-        self._process.kill()
+        if self.alive:
+            os.killpg(self._process.pid, signal.SIGKILL)  # Its own group, with any fork of it.
         self._process.wait()
         self.abandon()
 
