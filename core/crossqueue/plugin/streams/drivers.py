@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import dataclasses
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -112,10 +112,10 @@ class StreamContext(ContextDriver):
         with self.outside_capture():
             return StreamEvent(self, self.api.create_event(timing))
 
-    def load_module(self, image: bytes, symbols: Mapping[str, str] | None = None) -> StreamProgram:
-        """Load code. `symbols` gives the mangled names of kernels by their plain ones."""
+    def load_module(self, image: bytes) -> StreamProgram:
+        """Load code that the driver takes as it is."""
         with self.outside_capture():
-            return StreamProgram(self, self.api.load_module(image), symbols)
+            return StreamProgram(self, self.api.load_module(image))
 
     def load(self, compiled: CompiledKernel) -> tuple[ProgramDriver, KernelDriver]:
         program = self.load_module(compiled.code.binary)
@@ -255,23 +255,20 @@ class StreamGraph(GraphDriver):
 
 
 class StreamProgram(ProgramDriver):
-    """A module. `symbols` gives the mangled names of its kernels by their plain ones."""
+    """A module."""
 
     context: StreamContext
 
-    def __init__(
-        self, context: StreamContext, handle: int, symbols: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, context: StreamContext, handle: int) -> None:
         self.context = context
         self.handle = handle
-        self._symbols = symbols or {}
 
     def kernel(self, name: str) -> StreamKernel:
         # C would read a name only as far as a null, and might find another kernel.
         if not name or "\0" in name:
             raise KeyError(name)
         with self.context.outside_capture():
-            function = self.context.api.find_function(self.handle, self._symbols.get(name, name))
+            function = self.context.api.find_function(self.handle, name)
         if function is None:
             raise KeyError(name)
         return StreamKernel(self.context, function, name)
