@@ -202,7 +202,9 @@ class DebugQueue(_Registered, QueueDriver):
 
     def launch(self, kernel: KernelDriver, launch: Launch) -> None:
         assert isinstance(kernel, DebugKernel)
-        kernel.interpreter.run(launch.size, unpack_arguments(kernel.compiled, launch))
+        failure = kernel.interpreter.run(launch.size, unpack_arguments(kernel.compiled, launch))
+        if failure is not None:
+            raise failure
 
     def copy(self, destination: Location, source: Location, nbytes: int) -> None:
         view_memory(destination.address, nbytes)[:] = view_memory(source.address, nbytes)

@@ -15,6 +15,7 @@ from crossqueue.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from crossqueue.plugin.discovery import register
 from crossqueue.plugin.drivers import (
     ContextDriver,
     DeviceDriver,
@@ -68,4 +69,5 @@ __all__ = [
     "Target",
     "UnsupportedError",
     "hookimpl",
+    "register",
 ]

@@ -60,6 +60,8 @@ class Launch(NamedTuple):
     parameters: Sequence[Parameter]
     locations: dict[int, Location]
     """The memory behind each array, by the number of its parameter."""
+    local_size: tuple[int, ...] | None = None
+    """The work-group's shape, in an ND-range launch."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +130,10 @@ class DeviceDriver(ABC):
     @abstractmethod
     def default_context(self) -> ContextDriver:
         """Give the same context at each call. The core releases it at exit alone, if ever."""
+
+    def is_default(self, context: ContextDriver) -> bool:
+        """Say whether this is `default_context()`. Override it to avoid making that context."""
+        return context is self.default_context()
 
     def sub_devices(self) -> Sequence[DeviceDriver]:
         """List the parts that the device can be split into."""

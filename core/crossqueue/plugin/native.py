@@ -34,6 +34,10 @@ class NativeCalls:
     """Optional: `(void *event, int64_t timeout_ns)`, which blocks and then answers as `query`."""
     is_capturing: int = 0
     """Optional: `(void *queue, int *capturing)`."""
+    exchange_mode: int = 0
+    """Optional: `(int *mode)`, which swaps a mode of the calling thread. `query` is called in
+    `relaxed_mode`, so that it does not spoil a graph that another library is capturing."""
+    relaxed_mode: int = 0
     get_current: int = 0
     """Optional: `(uintptr_t *value)`, which may fill in only the low half of a zeroed word."""
     set_current: int = 0

@@ -82,8 +82,7 @@ cl_program build(const std::string &binary, std::string &log) {
         log = "PoCL cannot read the module";
         return nullptr;
     }
-    const char *options = getenv("ZE_RIG_OPTIONS");
-    status = clBuildProgram(program, 0, nullptr, options ? options : "-cl-kernel-arg-info", nullptr, nullptr);
+    status = clBuildProgram(program, 0, nullptr, "-cl-kernel-arg-info", nullptr, nullptr);
     if (status == CL_SUCCESS) return program;
     size_t size = 0;
     clGetProgramBuildInfo(program, opencl().device, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);

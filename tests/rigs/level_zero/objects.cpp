@@ -83,8 +83,9 @@ ze_result_t wait_until(Lock &lock, uint64_t timeout_ns, const std::function<bool
     return ended() ? OK : ZE_RESULT_NOT_READY;
 }
 
-// For tests of ownership: whether a handle has been issued and not destroyed.
-extern "C" __attribute__((visibility("default"))) int ze_rig_is_alive(const void *handle) {
+// For tests of ownership: how many objects made from this one are left, or -1 if it is gone.
+extern "C" __attribute__((visibility("default"))) int ze_rig_count_children(const void *handle) {
     Lock lock(state);
-    return objects.count(handle);
+    auto found = objects.find(handle);
+    return found == objects.end() ? -1 : found->second->children;
 }

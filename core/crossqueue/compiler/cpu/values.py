@@ -19,7 +19,7 @@ from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import Value, constant
 from crossqueue.compiler.traversal import operands, subexpressions
 
-_KEEP_NEIGHBOURS = ("add", "sub", "min", "max", "rem", "and")
+_KEEP_NEIGHBOURS = ("add", "sub", "min", "max", "rem", "and", "xor")
 
 
 def read_slot(out: Lanes, number: int, type: Type = Type.I64) -> Value:

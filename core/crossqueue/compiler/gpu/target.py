@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.gpu.dialect import Dialect
-from crossqueue.compiler.gpu.grid import lower
 from crossqueue.compiler.gpu.survey import Survey
 from crossqueue.compiler.llvm import codegen, isolation
 from crossqueue.compiler.llvm.codegen import Job, Output
@@ -46,6 +45,9 @@ class GpuTarget(Dialect):
         return False
 
     def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
+        # A process that finds all its kernels in the disk cache never pays for this import.
+        from crossqueue.compiler.gpu.grid import lower
+
         survey = Survey(function)
         text, code = lower(self, function, survey)
         job = self.job(text)._replace(listing=listing)

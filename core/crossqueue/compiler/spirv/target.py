@@ -5,15 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from crossqueue.compiler import ir
 from crossqueue.compiler.gpu.dialect import IndexKind
-from crossqueue.compiler.gpu.survey import Survey
 from crossqueue.compiler.gpu.target import GpuTarget
 from crossqueue.compiler.ir import Type
-from crossqueue.compiler.llvm.codegen import Job
+from crossqueue.compiler.llvm.codegen import Job, Output
 from crossqueue.compiler.llvm.text import Builder, Module, Value
 from crossqueue.compiler.spirv.linkage import imported_functions
-from crossqueue.compiler.target import Code
 from crossqueue.errors import ArgumentError
 
 _INDICES = {
@@ -86,8 +83,7 @@ class SpirvTarget(GpuTarget):
         # Intel's GPUs count a grid's work-items along an axis in 32 bits.
         self.max_grid_threads = 2**32 - 1
         self.subgroup_size = intel_subgroup_size or 1
-        self.shuffles = True
-        self._intel = intel_subgroup_size is not None
+        self.shuffles = self._intel = intel_subgroup_size is not None
         self.float_atomics = frozenset({Type.F32} if self._intel else ())
 
     def fingerprint(self) -> str:
@@ -106,8 +102,6 @@ class SpirvTarget(GpuTarget):
         self._call(out, "void", name, _DEVICE_SCOPE, _ACQUIRE_RELEASE_OF_GLOBAL_MEMORY)
 
     def shuffle(self, out: Builder, word: Value, lane: Value) -> Value:
-        if not self._intel:
-            return word
         name = _mangle("intel_sub_group_shuffle", "jj")
         return Value(Type.U32, self._call(out, "i32", name, word, lane))
 
@@ -144,15 +138,15 @@ class SpirvTarget(GpuTarget):
             # LLVM's pipelines make integers of widths that SPIR-V lacks.
             passes=("sroa", "dead_code_elimination"),
             level=0,
+            # Once LLVM 22 has emitted one module, it may give two things one number in the next.
+            pristine=True,
             options=(f"--spirv-ext={extensions}",) if self._intel else (),
         )
 
-    def provides(self, symbol: str) -> bool:
-        return True  # Only the finished module shows which calls became instructions.
-
-    def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
-        code = super().generate(function, listing=listing)
-        for symbol in imported_functions(code.binary):
-            foreign = Survey(function).foreign
-            raise self._refusal(function, foreign, f"it has no function {symbol!r}")
-        return code
+    def emit(self, job: Job, untrusted: bool) -> Output:
+        output = super().emit(job._replace(listing=False), untrusted)
+        if job.listing:
+            text = super().emit(job._replace(assembly=True), untrusted)
+            output = output._replace(llvm=text.llvm, assembly=text.assembly)
+        # LLVM has turned the calls that it knows into instructions.
+        return output._replace(undefined=tuple(imported_functions(output.binary)))

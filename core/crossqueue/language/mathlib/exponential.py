@@ -164,7 +164,8 @@ def log_as_pair(x: Real) -> Pair:
     series = z[0] * polynomial(z[0], coefficients.LOG_FINE[wide]) + third_low
     odd = pairs.multiply(pairs.multiply(z, s), pairs.ordered_sum(third, series))
     fraction = pairs.add((2 * s[0], 2 * s[1]), odd)
-    return pairs.add(pairs.times(coefficients.LN2[wide], k), fraction)
+    high, low = pairs.add(pairs.times(coefficients.LN2[wide], k), fraction)
+    return high, low
 
 
 @func

@@ -34,7 +34,8 @@ def exact_product(a: Real, b: Real) -> Pair:
 @unfused
 def add(a: Pair, b: Pair) -> Pair:
     total, error = exact_sum(a[0], b[0])
-    return ordered_sum(total, error + (a[1] + b[1]))
+    high, low = ordered_sum(total, error + (a[1] + b[1]))
+    return high, low
 
 
 @unfused

@@ -11,6 +11,7 @@ from typing import cast
 
 from crossqueue.plugin import (
     BackendUnavailableError,
+    ContextDriver,
     DeviceDriver,
     DeviceInfo,
     DriverError,
@@ -174,9 +175,8 @@ class Device(DeviceDriver):
                 (self._context,) = self.platform.create_context([self])
             return self._context
 
-    def find_default_context(self, handle: int) -> Context | None:
-        """Give the default context, if it exists and has this handle."""
-        return self._context if self._context and self._context.handle == handle else None
+    def is_default(self, context: ContextDriver) -> bool:
+        return self._context is not None and context.handle == self._context.handle
 
     def sub_devices(self) -> Sequence[Device]:
         return self._parts

@@ -109,6 +109,7 @@ class EventPools:
 
     def release(self) -> None:
         """Destroy the pools, whose events are all gone."""
+        self._vacant = {False: [], True: []}
         while self._pools:
             ze.zeEventPoolDestroy(self._pools.pop())
         while self._timestamps:

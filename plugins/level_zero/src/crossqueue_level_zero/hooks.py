@@ -83,9 +83,11 @@ def make_context(handle: Handle, devices: Sequence[Device] | None) -> Sequence[C
         raise ArgumentError(
             "Level Zero does not tell a context's devices: give them as devices=[...]"
         )
-    if len(devices) == 1 and (default := devices[0].find_default_context(handle.value)):
-        return [default]
-    return Context.for_each(handle.value, devices)
+    drivers = Context.for_each(handle.value, devices)
+    return [
+        driver.device.default_context() if driver.device.is_default(driver) else driver
+        for driver in drivers
+    ]
 
 
 @hookimpl

@@ -17,7 +17,7 @@ constexpr uint64_t FIRST_GPU = CPU_AGENT + 1;
 const std::vector<std::string>& architectures() {
   static const auto* names = [] {
     const char* setting = std::getenv("HIP_RIG_ARCHS");
-    std::istringstream words(setting ? setting : "gfx942 gfx1100");
+    std::istringstream words(setting ? setting : "");
     auto* found = new std::vector<std::string>;
     for (std::string word; words >> word;) found->push_back(word);
     return found;

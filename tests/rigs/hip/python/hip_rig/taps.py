@@ -18,7 +18,7 @@ def _tap_target(module):
 
     @functools.wraps(generate)
     def generate_with_twin(self, function, *, listing=False):
-        if self.arch not in os.environ.get("HIP_RIG_ARCHS", "gfx942 gfx1100").split():
+        if self.arch not in os.environ["HIP_RIG_ARCHS"].split():
             return generate(self, function, listing=listing)
         code = generate(self, function, listing=True)
         twins.store(code.binary, code.llvm)

@@ -1,0 +1,165 @@
+"""Indexing arrays, and reading and writing their elements."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import reporting
+from crossqueue.compiler.frontend.builder import I64, NO, ONE, YES, ZERO
+from crossqueue.compiler.frontend.conversion import index, scalar
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.unit import Unit
+from crossqueue.compiler.frontend.values import (
+    Array,
+    Number,
+    Scalar,
+    Tuple,
+    Value,
+    describe,
+    integer,
+)
+
+_LOST = ir.Const(I64, -(2**62))
+"""The offset of a view that was taken with a bad index, by a work-item that has to go on."""
+
+
+class Element(NamedTuple):
+    """A view, and whether its indices were good. A work-item must not touch it otherwise."""
+
+    view: Array
+    valid: ir.Expr
+
+
+def locate(unit: Unit, array: Array, key: Value, from_end: Sequence[bool] = ()) -> Element:
+    """Apply an index or a tuple of them. `from_end` marks those that are negative literals."""
+    keys = key.items if isinstance(key, Tuple) else (key,)
+    if len(keys) > len(array.shape):
+        raise Refusal(
+            f"{describe(array)} has {len(keys)} indices here",
+            "give at most one index for each dimension, or a[()] for a 0-dimensional array",
+        )
+    offset = array.offset
+    valid: ir.Expr = YES
+    if unit.check_bounds and not unit.stops and offset != ZERO:
+        valid = unit.compare("ne", offset, _LOST)
+    for axis, item in enumerate(keys):
+        extent = array.shape[axis]
+        given = position = index(unit, item, "an index")
+        if axis < len(from_end) and from_end[axis]:
+            position = unit.binary("add", extent, position)
+        position, inside = _check(unit, axis, given, position, extent)
+        valid = unit.binary("and", valid, inside)
+        step = unit.binary("mul", position, array.strides[axis], exact=True)
+        offset = unit.binary("add", offset, step, exact=True)
+    rest = slice(len(keys), None)
+    view = replace(array, offset=offset, shape=array.shape[rest], strides=array.strides[rest])
+    return Element(view, YES if unit.stops else unit.hold(valid))
+
+
+def _check(
+    unit: Unit, axis: int, given: ir.Expr, position: ir.Expr, extent: ir.Expr
+) -> tuple[ir.Expr, ir.Expr]:
+    """Test an index if checks were asked for, or if it is sure to be bad."""
+    low, high = unit.bounds(position)
+    if not unit.check_bounds and high >= 0 and low < unit.bounds(extent)[1]:
+        return position, YES
+    counted = position is not given
+    position = unit.hold(position)
+    above, below = unit.compare("ge", position, ZERO), unit.compare("lt", position, extent)
+    inside = unit.hold(unit.binary("and", above, below))
+
+    def explain() -> reporting.Message:
+        return [
+            "index ",
+            *reporting.show(integer(given if counted else position)),
+            f" is out of bounds for axis {axis} with size ",
+            *reporting.show(integer(extent)),
+        ]
+
+    reporting.check(unit, inside, explain)
+    return position, inside
+
+
+def read(unit: Unit, element: Element) -> Value:
+    """Give an element's value, or the view itself if it still has dimensions."""
+    array = element.view
+    if array.shape:
+        return replace(array, offset=unit.hold(unit.select(element.valid, array.offset, _LOST)))
+    type = array.memories[0].type
+    results = [unit.variable(type, "element") for _ in range(1 + array.kind.is_complex)]
+
+    def load(memory: ir.Memory, offsets: list[ir.Expr]) -> None:
+        unit.reads.add(memory.slot)
+        for result, offset in zip(results, offsets, strict=True):
+            unit.emit(ir.Assign(result, ir.Load(type, memory, offset)))
+
+    access(unit, element, load, results)
+    return Scalar(array.kind, *results)
+
+
+def write(unit: Unit, element: Element, value: Number) -> None:
+    """Store a number, converted to the array's type."""
+    require_element(element)
+    converted = scalar(unit, value, element.view.kind)
+    parts = [converted.real, converted.imag] if converted.imag else [converted.real]
+    if len(element.view.memories) > 1:
+        parts = [unit.hold(part) for part in parts]
+
+    def store(memory: ir.Memory, offsets: list[ir.Expr]) -> None:
+        unit.writes.add(memory.slot)
+        for part, offset in zip(parts, offsets, strict=True):
+            unit.emit(ir.Store(memory, offset, part))
+
+    access(unit, element, store)
+
+
+def require_element(element: Element) -> None:
+    if element.view.shape:
+        raise Refusal(
+            f"this is {describe(element.view)}, not one element",
+            "give an index for every dimension, and loop to change a whole row",
+        )
+
+
+def part_offsets(unit: Unit, array: Array) -> list[ir.Expr]:
+    """Give the offsets in memory of the first element, or of its two parts."""
+    if not array.kind.is_complex:
+        return [unit.hold(array.offset) if len(array.memories) > 1 else array.offset]
+    real = unit.hold(unit.binary("mul", array.offset, ir.Const(I64, 2), exact=True))
+    return [real, unit.binary("add", real, ONE, exact=True)]
+
+
+def access(
+    unit: Unit,
+    element: Element,
+    action: Callable[[ir.Memory, list[ir.Expr]], None],
+    results: Sequence[ir.Var] = (),
+) -> None:
+    """Run an action on whichever memory an element is in. At a bad index, its results are 0."""
+    array = element.view
+    offsets = part_offsets(unit, array)
+    with unit.inside([]) as body:
+        action(array.memories[0], offsets)
+    for memory in array.memories[1:]:
+        with unit.inside([]) as chosen:
+            action(memory, offsets)
+        number = ir.Const(I64, unit.memories.index(memory))
+        body = [ir.If(ir.Compare("eq", array.which, number), chosen, body)]
+    if element.valid == YES:
+        unit.body.extend(body)
+        return
+    zeros: list[ir.Stmt] = [ir.Assign(result, zero(result.type)) for result in results]
+    unit.emit(ir.If(element.valid, body, zeros))
+
+
+def zero(type: ir.Type) -> ir.Const:
+    return NO if type is ir.Type.BOOL else ir.Const(type, 0.0 if type.is_float else 0)
+
+
+def size(unit: Unit, array: Array) -> Number:
+    """Count an array's elements."""
+    count: ir.Expr = ONE
+    for extent in array.shape:
+        count = unit.binary("mul", count, extent)
+    return integer(count)

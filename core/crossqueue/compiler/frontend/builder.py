@@ -1,0 +1,223 @@
+"""Writing IR: variables, statements, and expressions that are simplified as they are made."""
+
+import contextlib
+import operator
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend.kinds import RANGES
+
+I64 = ir.Type.I64
+BOOL = ir.Type.BOOL
+ZERO = ir.Const(I64, 0)
+ONE = ir.Const(I64, 1)
+YES = ir.Const(BOOL, True)
+NO = ir.Const(BOOL, False)
+
+_ATOMS = (ir.Const, ir.Var, ir.Slot, ir.Id)
+_SIGNED = frozenset(type for type in ir.Type if type.is_signed)
+_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "min": min,
+    "max": max,
+}
+_RIGHT_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "div": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
+_OPPOSITES: dict[str, Any] = {
+    "eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt",
+}  # fmt: skip
+
+
+def symbol(name: str) -> str:
+    """Make a Python name safe wherever generated code may put it."""
+    return name[:64] if name.isascii() and name.isidentifier() else re.sub(
+        r"[^A-Za-z0-9_]", "_", name[:64]
+    )
+
+
+def wrapped(type: ir.Type, value: int) -> ir.Const:
+    """Give the constant that an integer wraps to."""
+    if type is BOOL:
+        return YES if value else NO
+    low, high = RANGES[type]
+    return ir.Const(type, (value - low) % (high - low + 1) + low)
+
+
+class Builder:
+    """Appends statements to a current list, and knows bounds on the integers that it has made.
+
+    The bounds never decide a type or drop a branch, so a kernel means the same whatever is known.
+    """
+
+    def __init__(self) -> None:
+        self.body: list[ir.Stmt] = []
+        self.costly = 0
+        """Counts the steps that are unsafe, or too slow, to take before they are needed."""
+        self.unfused = False
+        self._names = 0
+        self._bounds: dict[int, tuple[int, int, ir.Expr]] = {}
+
+    def name(self, hint: str) -> str:
+        self._names += 1
+        return f"{symbol(hint)}_{self._names}"
+
+    def variable(self, type: ir.Type, hint: str = "t") -> ir.Var:
+        return ir.Var(type, self.name(hint))
+
+    def emit(self, statement: ir.Stmt) -> None:
+        self.costly += 1
+        self.body.append(statement)
+
+    @contextlib.contextmanager
+    def inside(self, body: list[ir.Stmt]) -> Iterator[list[ir.Stmt]]:
+        """Append to another list for a `with` block."""
+        outer, self.body = self.body, body
+        try:
+            yield body
+        finally:
+            self.body = outer
+
+    def hold(self, expr: ir.Expr, hint: str = "t") -> ir.Expr:
+        """Compute an expression now, so that it can be used many times."""
+        if isinstance(expr, _ATOMS):
+            return expr
+        var = self.variable(expr.type, hint)
+        self.body.append(ir.Assign(var, expr))
+        if known := self._bounds.get(id(expr)):
+            self._bounds[id(var)] = known[0], known[1], var
+        return var
+
+    def bounds(self, expr: ir.Expr) -> tuple[int, int]:
+        """Give the least and the greatest value that an integer may have."""
+        if isinstance(expr, ir.Const):
+            return int(expr.value), int(expr.value)
+        known = self._bounds.get(id(expr))
+        return known[:2] if known else RANGES[expr.type]
+
+    def bounded(self, expr: ir.Expr, low: int, high: int) -> ir.Expr:
+        """Note an integer's bounds. If they pass its type's it may have wrapped, and has none."""
+        least, greatest = RANGES[expr.type]
+        if least <= low <= high <= greatest:
+            self._bounds[id(expr)] = low, high, expr
+        return expr
+
+    def fits(self, expr: ir.Expr, type: ir.Type) -> bool:
+        low, high = self.bounds(expr)
+        return RANGES[type][0] <= low and high <= RANGES[type][1]
+
+    def binary(self, op: Any, left: ir.Expr, right: ir.Expr, exact: bool = False) -> ir.Expr:
+        type = left.type
+        if type not in RANGES:
+            fixed = exact or (self.unfused and op in ("add", "sub", "mul"))
+            return ir.Binary(type, op, left, right, fixed)
+        if isinstance(left, ir.Const):
+            if isinstance(right, ir.Const) and op in _FOLDS:
+                return wrapped(type, _FOLDS[op](int(left.value), int(right.value)))
+            if op in ("add", "mul", "and", "or", "xor"):
+                left, right = right, left
+        if isinstance(right, ir.Const):
+            if right.value == _RIGHT_IDENTITIES.get(op):
+                return left
+            if right.value == 0 and op in ("mul", "and"):
+                return right
+            if type is BOOL and op in ("and", "or"):
+                return left if op == "and" else right
+        if type is BOOL:
+            return ir.Binary(type, op, left, right)
+        span = _span(op, *self.bounds(left), *self.bounds(right))
+        if span is None or span[0] < RANGES[type][0] or span[1] > RANGES[type][1]:
+            return ir.Binary(type, op, left, right, exact)
+        exact = exact or (type in _SIGNED and op in ("add", "sub", "mul"))
+        return self.bounded(ir.Binary(type, op, left, right, exact), *span)
+
+    def unary(self, op: Any, value: ir.Expr) -> ir.Expr:
+        expr = ir.Unary(value.type, op, value)
+        if value.type not in RANGES or value.type is BOOL:
+            return expr
+        low, high = self.bounds(value)
+        if op == "abs":
+            return value if low >= 0 else self.bounded(expr, 0, max(-low, high))
+        if isinstance(value, ir.Const):
+            return wrapped(value.type, -low if op == "neg" else ~low)
+        return self.bounded(expr, -high, -low) if op == "neg" else expr
+
+    def negation(self, condition: ir.Expr) -> ir.Expr:
+        match condition:
+            case ir.Const():
+                return NO if condition.value else YES
+            case ir.Unary(op="not"):
+                return condition.value
+            case ir.Compare() if condition.left.type in RANGES:
+                return ir.Compare(_OPPOSITES[condition.op], condition.left, condition.right)
+        return ir.Unary(BOOL, "not", condition)
+
+    def compare(self, op: Any, left: ir.Expr, right: ir.Expr) -> ir.Expr:
+        if left.type in RANGES:
+            settled = self.settle(op, self.bounds(left), self.bounds(right))
+            if settled is not None:
+                return settled
+        return ir.Compare(op, left, right)
+
+    def settle(self, op: str, left: tuple[int, int], right: tuple[int, int]) -> ir.Const | None:
+        """Give the outcome of comparing integers within two pairs of bounds, if it is certain."""
+        if op in ("eq", "ne"):
+            if left[1] < right[0] or right[1] < left[0]:
+                return wrapped(BOOL, op == "ne")
+            return wrapped(BOOL, op == "eq") if left[0] == left[1] == right[0] == right[1] else None
+        holds = getattr(operator, op)
+        first, second = holds(left[0], right[1]), holds(left[1], right[0])
+        return wrapped(BOOL, first) if first == second else None
+
+    def select(self, condition: ir.Expr, if_true: ir.Expr, if_false: ir.Expr) -> ir.Expr:
+        if isinstance(condition, ir.Const):
+            return if_true if condition.value else if_false
+        if if_true.type is BOOL:
+            if if_false == NO:
+                return self.binary("and", condition, if_true)
+            if if_true == YES:
+                return self.binary("or", condition, if_false)
+        expr = ir.Select(if_true.type, condition, if_true, if_false)
+        if expr.type not in RANGES:
+            return expr
+        ends = (*self.bounds(if_true), *self.bounds(if_false))
+        return self.bounded(expr, min(ends), max(ends))
+
+    def cast(self, type: ir.Type, value: ir.Expr) -> ir.Expr:
+        if value.type is type:
+            return value
+        if value.type not in RANGES:
+            return ir.Cast(type, value)
+        if type not in RANGES:
+            # Vector units and GPUs convert 32-bit integers much faster than 64-bit ones.
+            if value.type in (I64, ir.Type.U64) and self.fits(value, ir.Type.I32):
+                value = self.cast(ir.Type.I32, value)
+            return ir.Cast(type, value)
+        if isinstance(value, ir.Const):
+            return wrapped(type, int(value.value))
+        return self.bounded(ir.Cast(type, value), *self.bounds(value))
+
+
+def _span(op: str, a: int, b: int, c: int, d: int) -> tuple[int, int] | None:
+    """Bound an operation on integers in [a, b] and [c, d], as if nothing wrapped."""
+    if op == "add":
+        return a + c, b + d
+    if op == "sub":
+        return a - d, b - c
+    if op in ("mul", "min", "max") or (op in ("shl", "shr") and 0 <= c <= d < 64):
+        corners = [_FOLDS[op](x, y) for x in (a, b) for y in (c, d)]
+        return min(corners), max(corners)
+    if op == "and" and max(a, c) >= 0:
+        return 0, min(high for low, high in ((a, b), (c, d)) if low >= 0)
+    if op in ("or", "xor") and min(a, c) >= 0:
+        return 0, 2 ** max(b, d).bit_length() - 1
+    if op in ("div", "rem") and a >= 0 and c > 0:
+        return (a // d, b // c) if op == "div" else (0, min(b, d - 1))
+    return None

@@ -1,0 +1,273 @@
+"""Where paths meet: the types that hold all their values, and the variables that carry them.
+
+A *pattern* is a value with holes where the paths differ. Filling the holes with new variables
+gives the merged value, and each path then assigns those variables before it leaves.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import kinds
+from crossqueue.compiler.frontend.builder import BOOL, I64, NO, YES
+from crossqueue.compiler.frontend.conversion import scalar
+from crossqueue.compiler.frontend.kinds import RANGES, Kind
+from crossqueue.compiler.frontend.unit import Edge, Unit, Variables
+from crossqueue.compiler.frontend.values import (
+    Array,
+    Conflict,
+    Iteration,
+    Literal,
+    Method,
+    Partial,
+    Scalar,
+    Static,
+    Tuple,
+    Value,
+    describe,
+)
+from crossqueue.compiler.outline import Joined
+
+RESULT = ""
+"""The name under which an expression's or a function's own value is merged."""
+
+_HOLES = {type: ir.Var(type, "") for type in ir.Type}
+
+
+def _is_hole(expr: ir.Expr) -> bool:
+    return expr is _HOLES[expr.type]
+
+
+def _any_number(kind: Kind) -> Scalar:
+    hole = _HOLES[kind.type]
+    return Scalar(kind, hole, hole if kind.is_complex else None)
+
+
+def loosen(value: Value) -> Value:
+    """Give the pattern that holds any value like this one."""
+    match value:
+        case Scalar() | Literal():
+            return _any_number(value.kind)
+        case Tuple():
+            return Tuple(tuple(map(loosen, value.items)), value.cls)
+        case Array():
+            return _map_array(value, lambda e: _HOLES[I64] if isinstance(e, ir.Var) else e)
+        case Partial():
+            return Partial(loosen(value.value), _HOLES[BOOL])
+        case Iteration() | Method(owner=Scalar()):
+            return Conflict(
+                f"{describe(value)} is kept past the branch or the loop that makes it",
+                "write it where it is used",
+            )
+    return value
+
+
+def _map_array(array: Array, change: Callable[[ir.Expr], ir.Expr]) -> Array:
+    return replace(
+        array,
+        which=change(array.which),
+        offset=change(array.offset),
+        shape=tuple(map(change, array.shape)),
+        strides=tuple(map(change, array.strides)),
+    )
+
+
+def _array_parts(array: Array) -> tuple[ir.Expr, ...]:
+    return array.which, array.offset, *array.shape, *array.strides
+
+
+def widen(first: Value | None, second: Value | None) -> Value | None:
+    """Give the pattern that holds two values or patterns. None is a variable with no value."""
+    if first is second:
+        return first
+    if first is None or second is None or isinstance(first, Partial) or isinstance(second, Partial):
+        one, other = (v.value if isinstance(v, Partial) else v for v in (first, second))
+        inner = widen(one, other) if one and other else one or other
+        assert inner is not None
+        return inner if isinstance(inner, Conflict) else Partial(loosen(inner), _HOLES[BOOL])
+    if isinstance(first, Conflict) or _same(first, second):
+        return first
+    match first, second:
+        case _, Conflict():
+            return second
+        case (Scalar() | Literal()) as a, (Scalar() | Literal()) as b:
+            return _any_number(kinds.join(a.kind, b.kind))
+        case Tuple() as c, Tuple() as d if c.cls is d.cls and len(c.items) == len(d.items):
+            items = tuple(widen(x, y) or x for x, y in zip(c.items, d.items, strict=True))
+            conflicts = (item for item in items if isinstance(item, Conflict))
+            return next(conflicts, None) or Tuple(items, c.cls)
+        case Array() as e, Array() as f if e.kind is f.kind and len(e.shape) == len(f.shape):
+            others = iter(_array_parts(f))
+            array = _map_array(e, lambda part: part if part == next(others) else _HOLES[I64])
+            return replace(array, memories=tuple(dict.fromkeys(e.memories + f.memories)))
+    one, other = (_describe_type(value) for value in (first, second))
+    return Conflict(
+        f"it is {one} on one path that leads here, and {other} on another",
+        "give it numbers, like tuples or like arrays on every path, and return a value from each",
+    )
+
+
+def _describe_type(value: Value) -> str:
+    return f"a number ({value.kind})" if isinstance(value, Scalar | Literal) else describe(value)
+
+
+def _same(first: Value, second: Value) -> bool:
+    if isinstance(first, Literal) and isinstance(second, Literal):
+        if first.kind is not second.kind:
+            return False
+        if first.kind.is_integral:
+            return bool(first.value == second.value)
+        return np.asarray(first.value).tobytes() == np.asarray(second.value).tobytes()
+    if isinstance(first, Static) and isinstance(second, Static):
+        a, b = first.value, second.value
+        return a is b or (type(a) is type(b) and isinstance(a, str | np.dtype) and a == b)
+    return False
+
+
+class Merge:
+    """New variables for some patterns, and the assignments that bring each path to them."""
+
+    def __init__(self, unit: Unit, patterns: Variables) -> None:
+        self._unit = unit
+        self._patterns = patterns
+        self._holes: list[ir.Var] = []
+        self.variables = {name: self._fill(name or "value", p) for name, p in patterns.items()}
+
+    def _fill(self, name: str, pattern: Value) -> Value:
+        def fresh(type: ir.Type) -> ir.Var:
+            self._holes.append(self._unit.variable(type, name))
+            return self._holes[-1]
+
+        match pattern:
+            case Scalar() if _is_hole(pattern.real):
+                type = self._unit.type_of(pattern.kind)
+                return Scalar(pattern.kind, fresh(type), pattern.imag and fresh(type))
+            case Tuple():
+                return Tuple(tuple(self._fill(name, item) for item in pattern.items), pattern.cls)
+            case Array():
+                return _map_array(pattern, lambda part: fresh(I64) if _is_hole(part) else part)
+            case Partial() if _is_hole(pattern.assigned):
+                return Partial(self._fill(name, pattern.value), fresh(BOOL))
+        return pattern
+
+    def _sources(self, pattern: Value, value: Value | None) -> Iterator[ir.Expr | None]:
+        """Give what a value has for each hole of a pattern, in the order of `_fill`."""
+        match pattern:
+            case Scalar() if _is_hole(pattern.real):
+                if isinstance(value, Scalar | Literal):
+                    number = scalar(self._unit, value, pattern.kind)
+                    yield from [number.real, number.imag] if number.imag else [number.real]
+                else:
+                    yield from [None] * (2 if pattern.imag else 1)
+            case Tuple():
+                for position, item in enumerate(pattern.items):
+                    inner = value.items[position] if isinstance(value, Tuple) else None
+                    yield from self._sources(item, inner)
+            case Array():
+                for position, part in enumerate(_array_parts(pattern)):
+                    if _is_hole(part):
+                        yield _array_parts(value)[position] if isinstance(value, Array) else None
+            case Partial() if _is_hole(pattern.assigned):
+                if isinstance(value, Partial):
+                    yield from self._sources(pattern.value, value.value)
+                    yield value.assigned
+                else:
+                    yield from self._sources(pattern.value, value)
+                    yield NO if value is None else YES
+
+    def sources(self, variables: Variables) -> list[ir.Expr | None]:
+        """Give the expression that a path has for each new variable, if it has one."""
+        patterns = self._patterns.items()
+        return [e for name, p in patterns for e in self._sources(p, variables.get(name))]
+
+    def arrive(self, edge: Edge, circular: bool = False) -> list[ir.Expr | None]:
+        """Assign the variables at a path's end. On a `circular` one, sources may read them."""
+        unit = self._unit
+        sources = self.sources(edge.variables)
+        moves = [(v, e) for v, e in zip(self._holes, sources, strict=True) if e and e is not v]
+        if circular and len(moves) > 1:
+            targets = {var.name for var, _ in moves}
+            for position, (var, source) in enumerate(moves):
+                is_own = isinstance(source, ir.Var) and source.name in targets
+                if is_own or not isinstance(source, ir.Var | ir.Const):
+                    copy = unit.variable(var.type)
+                    edge.body.append(ir.Assign(copy, source))
+                    moves[position] = var, copy
+        edge.body.extend(ir.Assign(var, source) for var, source in moves)
+        return sources
+
+    def gather(self, edges: Sequence[Edge]) -> None:
+        """Bring all the paths that there are, and so learn the bounds of integers."""
+        arrivals = [self.arrive(edge) for edge in edges]
+        for var, *sources in zip(self._holes, *arrivals, strict=True):
+            if var.type in RANGES and all(sources):
+                ends = [end for source in sources for end in self._unit.bounds(source)]
+                self._unit.bounded(var, min(ends), max(ends))
+
+    def select(self, condition: ir.Expr, if_true: Variables, if_false: Variables) -> None:
+        """Assign the variables from one of two paths that have both been taken already."""
+        unit = self._unit
+        for var, a, b in zip(self._holes, *map(self.sources, (if_true, if_false)), strict=True):
+            chosen = unit.select(condition, a, b)
+            unit.body.append(ir.Assign(var, chosen))
+            if var.type in RANGES:
+                unit.bounded(var, *unit.bounds(chosen))
+
+
+def patterns_of(paths: Sequence[Variables], names: Collection[str]) -> Variables:
+    """Give the patterns that hold what several paths have under some names."""
+    patterns: Variables = {}
+    for name in dict.fromkeys(name for path in paths for name in path if name in names):
+        pattern = paths[0].get(name)
+        for path in paths[1:]:
+            pattern = widen(pattern, path.get(name))
+        assert pattern is not None
+        patterns[name] = pattern
+    return patterns
+
+
+def merge(unit: Unit, edges: Sequence[Edge], patterns: Variables) -> Variables:
+    """Bring paths together, and give the variables that they share afterwards."""
+    meeting = Merge(unit, patterns)
+    meeting.gather(edges)
+    return meeting.variables
+
+
+def enclose(unit: Unit, hint: str, body: list[ir.Stmt], edges: Sequence[Edge]) -> None:
+    """Append a body that some paths leave early, in a `Block` unless they all end it anyway."""
+    last = set()
+    pending = [body]
+    while pending:
+        statements = pending.pop()
+        last.add(id(statements))
+        if statements and isinstance(statements[-1], ir.If):
+            pending += [statements[-1].then, statements[-1].otherwise]
+    early = [edge for edge in edges if id(edge.body) not in last]
+    if not early:
+        unit.body.extend(body)
+        return
+    label = unit.name(hint)
+    for edge in early:
+        edge.body.append(ir.Exit(label))
+    unit.emit(ir.Block(label, body))
+
+
+def joined(value: Value) -> Joined:
+    """Give a merged value's type, for the outline."""
+    match value:
+        case Scalar() | Literal():
+            return value.kind.signature
+        case Tuple():
+            return tuple(map(joined, value.items))
+        case Partial():
+            return joined(value.value)
+    return None
+
+
+def outlined(unit: Unit, variables: Variables) -> dict[str, Joined]:
+    """Give the types of merged variables, if the target reads the outline."""
+    if not unit.target.interprets:
+        return {}
+    return {name: joined(value) for name, value in variables.items()}

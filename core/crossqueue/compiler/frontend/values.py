@@ -1,0 +1,254 @@
+"""What an expression stands for while a kernel is translated."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeGuard
+
+import numpy as np
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import kinds
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.kinds import Kind
+
+MAX_TUPLE_ITEMS = 4096
+MAX_TUPLE_DEPTH = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """A number that is known only at run time. Its expressions read no memory."""
+
+    kind: Kind
+    real: ir.Expr
+    imag: ir.Expr | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Literal:
+    """A number that is known while compiling."""
+
+    kind: Kind
+    value: Any
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Static:
+    """Any other object that is known while compiling: a module, a function, a dtype, None."""
+
+    value: Any
+
+
+class Tuple:
+    """A tuple or a NamedTuple of values."""
+
+    __slots__ = ("cls", "depth", "items", "size")
+
+    def __init__(self, items: tuple[Value, ...], cls: Any = tuple) -> None:
+        self.items = items
+        self.cls = cls
+        inner = [item for item in items if isinstance(item, Tuple)]
+        self.size: int = len(items) + sum(item.size for item in inner)
+        self.depth: int = 1 + max((item.depth for item in inner), default=0)
+        if self.size > MAX_TUPLE_ITEMS or self.depth > MAX_TUPLE_DEPTH:
+            raise oversized_tuple()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tuple) and (self.cls, self.items) == (other.cls, other.items)
+
+
+def oversized_tuple() -> Refusal:
+    return Refusal(
+        f"a tuple holds at most {MAX_TUPLE_ITEMS} values, nested at most {MAX_TUPLE_DEPTH} deep",
+        "pass the data as an array",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """A view of memory. Its offset and strides count whole elements, complex or not."""
+
+    kind: Kind
+    memories: tuple[ir.Memory, ...]
+    """There are several where the choice among arrays is made at run time."""
+    which: ir.Expr
+    """The place of the chosen one in the function's list of memories."""
+    offset: ir.Expr
+    shape: tuple[ir.Expr, ...]
+    strides: tuple[ir.Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """The first argument of an ND-range kernel."""
+
+
+@dataclass(frozen=True, slots=True)
+class Accumulator:
+    """A `Reduction` argument. A complex one has two parts."""
+
+    kind: Kind
+    parts: tuple[ir.Reduction, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """A method with its object. The function takes the translation, the object and arguments."""
+
+    name: str
+    function: Callable[..., Value]
+    owner: Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Iteration:
+    """Something to loop over at run time: a range, and what each of its numbers yields."""
+
+    start: ir.Expr
+    stop: ir.Expr
+    step: ir.Expr
+    element: Callable[[ir.Expr], Value] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """A variable that only some paths have assigned."""
+
+    value: Value
+    assigned: ir.Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """What paths with no common type merge into. Only its use is an error."""
+
+    problem: str
+    remedy: str
+
+
+Number: TypeAlias = Scalar | Literal
+Value: TypeAlias = (
+    Scalar | Literal | Static | Tuple | Array | Item | Accumulator | Method | Iteration | Partial
+    | Conflict
+)  # fmt: skip
+
+NONE = Static(None)
+TRUE = Literal(kinds.BOOL, True)
+FALSE = Literal(kinds.BOOL, False)
+
+
+def constant(value: object) -> Value:
+    """Give the value for a Python object."""
+    kind = kinds.of_class(type(value))
+    if kind is not None:
+        return Literal(kind, kind.cls(value))
+    return _constant_tuple(value, 1) if isinstance(value, tuple) else Static(value)
+
+
+def _constant_tuple(value: tuple[object, ...], depth: int) -> Tuple:
+    if depth > MAX_TUPLE_DEPTH:
+        raise oversized_tuple()
+    items: list[Value] = []
+    size = 0
+    for item in value:
+        inner = _constant_tuple(item, depth + 1) if isinstance(item, tuple) else constant(item)
+        size += 1 + (inner.size if isinstance(inner, Tuple) else 0)
+        if size > MAX_TUPLE_ITEMS:
+            raise oversized_tuple()
+        items.append(inner)
+    return Tuple(tuple(items), type(value) if hasattr(value, "_fields") else tuple)
+
+
+def integer(expr: ir.Expr) -> Number:
+    """Give the Python int that an int64 expression stands for."""
+    if isinstance(expr, ir.Const):
+        return Literal(kinds.INT, expr.value)
+    return Scalar(kinds.INT, expr)
+
+
+def is_number(value: Value) -> TypeGuard[Number]:
+    return isinstance(value, Scalar | Literal)
+
+
+def is_known(value: Value) -> bool:
+    """Say whether `python_object` has an answer."""
+    if isinstance(value, Tuple):
+        return all(map(is_known, value.items))
+    return isinstance(value, Literal | Static)
+
+
+def python_object(value: Value, what: str) -> Any:
+    """Give the object that a value stands for, where it must be known while compiling."""
+    if isinstance(value, Literal | Static):
+        return value.value
+    if isinstance(value, Tuple):
+        items = [python_object(item, what) for item in value.items]
+        return tuple(items) if value.cls is tuple else value.cls._make(items)
+    raise Refusal(
+        f"{what} must be known when the kernel is compiled, but this is {describe(value)}",
+        "use a literal, a global, or a parameter annotated crossqueue.Const",
+    )
+
+
+def number(value: Value, what: str) -> Number:
+    """Insist on a number."""
+    if isinstance(value, Scalar | Literal):
+        return value
+    raise Refusal(f"{what} takes a number, not {describe(value)}", remedy_for(value))
+
+
+def describe(value: Value) -> str:
+    """Name a value in a message."""
+    match value:
+        case Scalar():
+            return f"a run-time {value.kind}"
+        case Literal(value=int() as big) if abs(big) >= 10**40:
+            return f"an int of {big.bit_length()} bits"
+        case Literal():
+            return f"the {value.kind} {value.value}"
+        case Static(value=None):
+            return "None"
+        case Static(value=np.ndarray()):
+            return "a NumPy array that is not an argument"
+        case Static():
+            return f"the {type(value.value).__name__} {reprlib.repr(value.value)}"
+        case Tuple():
+            return f"a {value.cls.__name__} of {len(value.items)}"
+        case Array():
+            return f"a {len(value.shape)}-dimensional {value.kind} array"
+        case Item():
+            return "the item of an ND-range launch"
+        case Accumulator():
+            return "a Reduction"
+        case Method():
+            return f"the method {value.name}"
+        case Iteration():
+            return "a range"
+        case _:
+            return "a value whose type depends on the path taken"
+
+
+def remedy_for(value: Value) -> str:
+    """Say how to get numbers out of a value that is none."""
+    match value:
+        case Array(shape=()):
+            return "read the one element of a 0-dimensional array as a[()]"
+        case Array():
+            return "kernels work on one element at a time: index the array, as in a[i]"
+        case Tuple():
+            return "unpack it, as in `row, column = index`, or index it"
+        case Item():
+            return "ask it for an index, as in item.global_id(0), or launch over a plain range"
+        case Accumulator():
+            return "give it values with its combine(value) method"
+        case Method():
+            return f"call it, as in {value.name}(...)"
+        case Static(value=None):
+            return "give it a value, or test it with `is None` first"
+        case Static(value=held) if hasattr(held, "__len__") and not isinstance(held, str | type):
+            return "pass an array as an argument of the kernel, or make the data a constant tuple"
+        case _:
+            return "kernels compute with numbers, tuples and the elements of arrays"

@@ -1,0 +1,143 @@
+"""Operators and conversions: Python's and NumPy's own, with the language's exceptions to them.
+
+A weak number is Python's and a strong one is a NumPy scalar, so NumPy does the promoting. The
+functions here step in only where Python or NumPy would raise, or would pass 64 bits. They run
+with NumPy's warnings off.
+"""
+
+import ast
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from crossqueue.dtypes import DType
+
+Operation: TypeAlias = Callable[[Any, Any], Any]
+Conversion: TypeAlias = Callable[[Any], Any]
+
+_LOW, _HIGH = -(2**63), 2**63 - 1
+WEAK = (bool, int, float, complex)
+
+
+def _integer_conversion(kind: type[Any], low: int, high: int) -> Conversion:
+    span = high - low + 1
+
+    def convert(value: Any) -> Any:
+        if type(value) is kind and kind is not int:
+            return value
+        if isinstance(value, (int, np.integer)):
+            return kind((int(value) - low) % span + low)
+        number = float(value)
+        return kind(0 if number != number else max(low, min(high, number)))
+
+    return convert
+
+
+to_int = _integer_conversion(int, _LOW, _HIGH)
+
+
+@functools.cache
+def conversion(dtype: DType, weak: bool = False) -> Conversion:
+    """Give the cast to a type. Integers wrap, and floats saturate to integers, NaN to 0."""
+    if weak:
+        kinds: dict[str, Conversion] = {"b": bool, "i": to_int, "f": float, "c": complex}
+        return kinds[dtype.kind]
+    kind = dtype.type
+    if dtype.kind in "iu":
+        return _integer_conversion(kind, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return lambda value: value if type(value) is kind else kind(value)
+
+
+def dtype_of(value: Any) -> DType:
+    """Give the type that a number is held in, which for a weak one has 64 bits."""
+    return np.dtype(type(value))
+
+
+@functools.cache
+def joined(*kinds: type[Any]) -> Conversion:
+    """Give the cast to the type that numbers of these classes promote to."""
+    dtype = np.result_type(*(kind(0) for kind in kinds))
+    return conversion(dtype, all(kind in WEAK for kind in kinds))
+
+
+def narrowed(values: tuple[Any, ...]) -> list[Any]:
+    """Wrap each weak integer to the type that the values promote to."""
+    convert = joined(*map(type, values))
+    return [convert(value) if type(value) is int else value for value in values]
+
+
+def _in_64_bits(operation: Operation, left: Any, right: Any) -> Any:
+    """Work out as machine numbers do what Python or NumPy refuses."""
+    if type(left) in WEAK and type(right) in WEAK:
+        convert = conversion(np.result_type(type(left), type(right), np.int64))
+        return operation(convert(left), convert(right)).item()
+    return operation(*narrowed((left, right)))
+
+
+def _wrapping(operation: Operation) -> Operation:
+    def apply(left: Any, right: Any) -> Any:
+        try:
+            result = operation(left, right)
+        except (OverflowError, ZeroDivisionError):
+            return _in_64_bits(operation, left, right)
+        if type(result) is int and not _LOW <= result <= _HIGH:
+            return to_int(result)
+        return result
+
+    return apply
+
+
+def _shifting(operation: Operation) -> Operation:
+    wrapping = _wrapping(operation)
+
+    def apply(left: Any, right: Any) -> Any:
+        if type(right) is int and not 0 <= right < 64:
+            return _in_64_bits(operation, left, right)
+        return wrapping(left, right)
+
+    return apply
+
+
+_divide = _wrapping(operator.truediv)
+
+
+def divide(left: Any, right: Any) -> Any:
+    """Divide. Python would round the exact quotient of its integers, not that of two floats."""
+    if type(left) is int and type(right) is int:
+        left = float(left)
+    return _divide(left, right)
+
+
+def power(base: Any, exponent: Any) -> Any:
+    """Raise to a power. An integer's negative power is the whole part of the true one."""
+    result_type = dtype_of(joined(type(base), type(exponent))(0))
+    weak = type(base) in WEAK and type(exponent) in WEAK
+    if result_type.kind in "iu":
+        base, exponent = map(int, narrowed((base, exponent)))
+        if exponent < 0:
+            base, exponent = (base, exponent % 2) if abs(base) == 1 else (0, 1)
+        return conversion(result_type, weak)(pow(base, exponent, 2**64))
+    return _in_64_bits(operator.pow, base, exponent)
+
+
+def negate(value: Any) -> Any:
+    return to_int(-value) if type(value) is int else -value
+
+
+BINARY: dict[type[ast.operator], Operation] = {
+    ast.Add: _wrapping(operator.add),
+    ast.Sub: _wrapping(operator.sub),
+    ast.Mult: _wrapping(operator.mul),
+    ast.Div: divide,
+    ast.FloorDiv: _wrapping(operator.floordiv),
+    ast.Mod: _wrapping(operator.mod),
+    ast.Pow: power,
+    ast.LShift: _shifting(operator.lshift),
+    ast.RShift: _shifting(operator.rshift),
+    ast.BitAnd: _wrapping(operator.and_),
+    ast.BitOr: _wrapping(operator.or_),
+    ast.BitXor: _wrapping(operator.xor),
+}

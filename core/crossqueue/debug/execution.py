@@ -1,0 +1,149 @@
+"""Running a kernel for each work-item of a launch, and reporting what goes wrong."""
+
+import bdb
+import inspect
+import itertools
+import traceback
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from crossqueue.compiler.compiled import CompiledKernel
+from crossqueue.compiler.pipeline import translate
+from crossqueue.compiler.target import Target
+from crossqueue.debug.folding import Accumulator
+from crossqueue.debug.groups import Divergence, Item, Member
+from crossqueue.debug.intrinsics import Running
+from crossqueue.debug.memory import CheckedArray, Fault, watch_arguments
+from crossqueue.debug.rewrite import SOURCE, rewrite
+from crossqueue.errors import KernelError
+from crossqueue.language import Reduction, lending
+
+
+class Interpreter:
+    """A kernel, ready to run as Python for one signature."""
+
+    def __init__(self, compiled: CompiledKernel, target: Target) -> None:
+        kernel, signature = compiled.kernel, compiled.signature
+        outline = translate(kernel, signature, target).outline
+        assert outline is not None
+        self._function = rewrite(kernel, outline)
+        self._name = kernel.name
+        self._signature = signature
+        self._target = target
+
+    def run(self, size: tuple[int, ...], values: tuple[Any, ...]) -> KernelError | None:
+        """Run every work-item, or up to the first failure.
+
+        The failure is not raised here, since its traceback would keep views of memory that is
+        about to be freed, for a test runner or a debugger to read.
+        """
+        local_size = self._signature.local_size
+        running = Running(self._target, local_size or ())
+        checked = _Checked(running)
+        arguments = tuple(map(checked.wrap, values, self._parameter_names()))
+        watch_arguments(checked.arrays)
+        try:
+            with lending.lend(running), np.errstate(all="ignore"):
+                if self._signature.ndim == 0:
+                    running.turn = (0, 0, 0)
+                    self._function(*arguments)
+                elif local_size is None:
+                    self._run_range(running, size, arguments)
+                else:
+                    self._run_groups(running, size, arguments)
+                for accumulator in checked.accumulators:
+                    accumulator.finish()
+        except bdb.BdbQuit:
+            return KernelError(f"{self._name} was stopped from the debugger")
+        except Exception as error:
+            return KernelError(self._describe(error, running.turn[2]))
+        return None
+
+    def _parameter_names(self) -> Iterator[str]:
+        code = self._function.__code__
+        yield from code.co_varnames[bool(self._signature.ndim) : code.co_argcount]
+        rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount :][:1]
+        for number in itertools.count() if rest else ():
+            yield f"{rest[0]}[{number}]"
+
+    def _run_range(self, running: Running, size: tuple[int, ...], arguments: Any) -> None:
+        function = self._function
+        indices: Iterable[Any] = _indices(size) if self._signature.tuple_index else range(size[0])
+        for number, index in enumerate(indices):
+            running.turn = (number, 0, index)
+            function(index, *arguments)
+
+    def _run_groups(self, running: Running, size: tuple[int, ...], arguments: Any) -> None:
+        function, local_size = self._function, running.local_size
+        waits = inspect.isgeneratorfunction(function)
+        counts = tuple(extent // step for extent, step in zip(size, local_size, strict=True))
+        for number, group in enumerate(_indices(counts)):
+            running.local_arrays.clear()
+            members = []
+            for flat, local in enumerate(_indices(local_size)):
+                item = Item(size, local_size, group, local)
+                members.append(Member(flat, (number, 0, item.label)))
+                running.enter(members[-1])
+                # A generator has not started yet. Any other function has now run to its end.
+                members[-1].steps = function(item, *arguments)
+            if waits:
+                running.run(members, self._target.subgroup_size)
+
+    def _describe(self, error: Exception, item: object) -> str:
+        if isinstance(error, Fault):
+            problem = str(error)
+        elif isinstance(error, AssertionError):
+            problem = "assertion failed" + (f": {error}" if error.args else "")
+        else:
+            problem = f"{type(error).__name__}: {error}"
+        stack = _suspended(error.steps) if isinstance(error, Divergence) else None
+        places = [
+            (frame.f_globals[SOURCE], line)
+            for frame, line in stack or traceback.walk_tb(error.__traceback__)
+            if SOURCE in frame.f_globals
+        ]
+        message = f"in kernel {self._name}, work-item {item}: {problem}"
+        if not places:
+            return message
+        source, line = places.pop()
+        lines = [f"{source.filename}:{line}: {message}", f"    {source.line(line).strip()}"]
+        lines += [f"  called from {source.filename}:{line}" for source, line in reversed(places)]
+        return "\n".join(lines)
+
+
+class _Checked:
+    """Makes what a kernel sees of its arguments."""
+
+    def __init__(self, running: Running) -> None:
+        self._running = running
+        self.arrays: list[CheckedArray] = []
+        self.accumulators: list[Accumulator] = []
+
+    def wrap(self, value: Any, name: str) -> Any:
+        if isinstance(value, np.ndarray):
+            self.arrays.append(CheckedArray(value, name, self._running))
+            return self.arrays[-1]
+        if isinstance(value, Reduction):
+            self.accumulators.append(Accumulator(value.out, value.op))
+            return self.accumulators[-1]
+        if isinstance(value, tuple):
+            names = [f"{name}.{field}" for field in getattr(value, "_fields", ())]
+            names = names or [f"{name}[{number}]" for number in range(len(value))]
+            return tuple.__new__(type(value), list(map(self.wrap, value, names)))
+        return value
+
+
+def _indices(size: tuple[int, ...]) -> Iterable[tuple[int, ...]]:
+    return itertools.product(*map(range, size)) if all(size) else ()
+
+
+def _suspended(generator: Any) -> list[tuple[FrameType, int]]:
+    """Give the frames in which a work-item waits, from the kernel's inwards."""
+    frames = []
+    while generator is not None:
+        frames.append((generator.gi_frame, generator.gi_frame.f_lineno))
+        generator = generator.gi_yieldfrom
+    return frames

@@ -1,0 +1,294 @@
+"""From a kernel's source to a Python function that computes as compiled code does.
+
+Lines and names stay as the author wrote them, so tracebacks and debuggers show the source. What
+changes: operators, indexing and known functions become calls into this package, values are
+converted where the compiler joins their types, and a function that waits for other work-items
+becomes a generator. As in the compiler, each call of a helper gets its own copy of it.
+"""
+
+import ast
+import copy
+import inspect
+from collections.abc import Callable
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar
+
+from crossqueue.compiler.outline import Joined, Outline
+from crossqueue.compiler.signature import ScalarType
+from crossqueue.debug import arithmetic, intrinsics, library, memory
+from crossqueue.debug.groups import Meeting
+from crossqueue.language.kernel import Definition
+
+SOURCE = "_xq_source"
+"""The global under which a rewritten function has its `Source`."""
+
+_Node = TypeVar("_Node", bound=ast.AST)
+
+
+def rewrite(definition: Definition, outline: Outline, depth: int = 0) -> FunctionType:
+    """Make the function for one copy of a kernel or helper, which is inside `depth` loops."""
+    return _Rewriter(definition, outline, depth).function()
+
+
+class _Rewriter:
+    def __init__(self, definition: Definition, outline: Outline, depth: int) -> None:
+        self._definition = definition
+        self._outline = outline
+        self._depth = depth
+        self._globals = _visible_names(definition.function)
+        self._globals[SOURCE] = definition.source
+        code = definition.function.__code__
+        self._locals = {*code.co_varnames, *code.co_cellvars}
+        self._meetings = 0
+        self._before_continue: list[ast.stmt] = []
+        self._array_names: dict[ast.AST, str] = {}
+
+    def function(self) -> FunctionType:
+        original, tree = self._definition.function, self._definition.source.tree
+        made = copy.copy(tree)
+        made.decorator_list, made.returns = [], None
+        made.body = self._block(tree.body)
+        module = ast.fix_missing_locations(ast.Module([made], []))
+        # Only the code is taken, so annotations and defaults are not evaluated again.
+        code = compile(module, self._definition.source.filename, "exec", 0, True, optimize=0)
+        inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
+        function = FunctionType(inner, self._globals, None, original.__defaults__)
+        function.__kwdefaults__ = original.__kwdefaults__
+        return function
+
+    def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        return [made for node in body for made in self._statement(node)]
+
+    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        match node:
+            case ast.For() | ast.While():
+                return self._loop(node) + self._joins(node, self._outline.variables)
+            case ast.If():
+                return [self._copy(node), *self._joins(node, self._outline.variables)]
+            case ast.Continue():
+                return [*self._before_continue, node]
+            case ast.AugAssign():
+                return [ast.copy_location(self._augmented(node), node)]
+            case ast.Return(value=ast.expr() as value):
+                joined = self._outline.results.get(self._definition.source.tree)
+                result = self._converted(self._expression(value), joined)
+                return [ast.copy_location(ast.Return(result), node)]
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call()):
+                self._array_names[node.value] = name
+        return [self._copy(node)]
+
+    def _augmented(self, node: ast.AugAssign) -> ast.stmt:
+        operation = arithmetic.BINARY.get(type(node.op))
+        value = self._expression(node.value)
+        if isinstance(node.target, ast.Subscript):
+            held = self._call(memory.hold, *self._access(node.target))
+            return ast.Expr(self._call(memory.update, held, self._bound(operation), value))
+        if isinstance(node.target, ast.Name):
+            old = ast.Name(node.target.id, ast.Load())
+            return ast.Assign([node.target], self._call(operation, old, value))
+        return node  # Only a branch that was never compiled can have another target.
+
+    def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
+        made = copy.copy(node)
+        meetings, depth = self._meetings, ast.Constant(self._depth)
+        entry = self._joins(node, self._outline.heads)
+        self._depth += 1
+        if isinstance(made, ast.While):
+            made.test = self._expression(made.test)
+        else:
+            made.iter = self._expression(made.iter)
+            made.target = self._expression(made.target)
+        if isinstance(node, ast.For) and self._outline.passes.get(node):
+            assert isinstance(made, ast.For)
+            self._unroll(node, made)
+        else:
+            made.body = self._pass(node, entry)
+        self._depth -= 1
+        if self._meetings > meetings:
+            made.body.insert(0, _unseen(ast.Expr(self._call(intrinsics.count_pass, depth))))
+        made.orelse = self._block(node.orelse)
+        if self._meetings > meetings:
+            entry = [*entry, _unseen(ast.Expr(self._call(intrinsics.start_loop, depth)))]
+        return [*entry, made]
+
+    def _pass(self, node: ast.For | ast.While, joins: list[ast.stmt]) -> list[ast.stmt]:
+        outer, self._before_continue = self._before_continue, joins
+        body = self._block(node.body) + joins
+        self._before_continue = outer
+        return body
+
+    def _unroll(self, node: ast.For, made: ast.For) -> None:
+        """Give each element of a tuple its own copy of the body, since the types may differ."""
+        counter = f"_xq_pass{self._depth}"
+        made.target = ast.Tuple([ast.Name(counter, ast.Store()), made.target], ast.Store())
+        made.iter = self._call(enumerate, made.iter)
+        made.body = []
+        outer = self._outline
+        for number, self._outline in enumerate(outer.passes[node]):
+            test = ast.Compare(ast.Name(counter, ast.Load()), [ast.Eq()], [ast.Constant(number)])
+            choice = _unseen(ast.If(test, [], []))
+            choice.body = self._pass(node, self._joins(node, self._outline.variables))
+            made.body.append(choice)
+        self._outline = outer
+
+    def _joins(self, node: ast.stmt, table: dict[ast.stmt, dict[str, Joined]]) -> list[ast.stmt]:
+        """Convert the variables that a statement assigns to the types that they are joined in."""
+        assigned = {
+            part.id
+            for part in ast.walk(node)
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+        }
+        statements: list[ast.stmt] = []
+        for name, joined in table.get(node, {}).items():
+            if name in assigned and joined is not None:
+                value = self._converted(ast.Name(name, ast.Load()), joined)
+                assignment = ast.Assign([ast.Name(name, ast.Store())], value)
+                unassigned = ast.ExceptHandler(self._bound(NameError), None, [ast.Pass()])
+                statements.append(_unseen(ast.Try([assignment], [unassigned], [], [])))
+        return statements
+
+    def _expression(self, node: ast.expr) -> ast.expr:
+        made = self._converted(self._operation(node), self._outline.results.get(node))
+        return made if made is node else ast.copy_location(made, node)
+
+    def _operation(self, node: ast.expr) -> ast.expr:
+        if node in self._outline.values and self._is_frozen(node):
+            return self._bound(self._outline.values[node])
+        match node:
+            case ast.Constant() | ast.Name() | ast.UnaryOp(operand=ast.Constant()):
+                return node
+            case ast.BinOp(op=op, left=left, right=right):
+                operation = arithmetic.BINARY.get(type(op))
+                return self._call(operation, self._expression(left), self._expression(right))
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return self._call(arithmetic.negate, self._expression(operand))
+            case ast.Subscript(ctx=ast.Load()):
+                return self._call(memory.load, *self._access(node))
+            case ast.Subscript(ctx=ast.Store()):
+                array, index, site = self._access(node)
+                return ast.Subscript(array, ast.Tuple([index, site], ast.Load()), ast.Store())
+            case ast.Call() if node.func in self._outline.values:
+                return self._known_call(node)
+        return self._copy(node)
+
+    def _is_frozen(self, node: ast.expr) -> bool:
+        """Say whether to take the compiler's value, and not to work it out again.
+
+        That is so for globals and their attributes, which may have changed since the launch, and
+        for constants that pass 64 bits, which work-items would wrap.
+        """
+        value = self._outline.values[node]
+        if isinstance(node, ast.BinOp | ast.UnaryOp):
+            return type(value) is int and arithmetic.to_int(value) != value
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id not in self._locals
+
+    def _access(self, node: ast.Subscript) -> list[ast.expr]:
+        return [self._expression(node.value), self._index(node.slice), self._site(node)]
+
+    def _index(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Tuple):
+            return ast.Tuple([self._index(part) for part in node.elts], ast.Load())
+        if isinstance(node, ast.Slice):
+            bounds = (node.lower, node.upper, node.step)
+            return self._call(slice, *(self._expression(b or ast.Constant(None)) for b in bounds))
+        if node in self._outline.values:
+            marked = memory.from_end(self._outline.values[node])
+            if marked is not None:
+                return self._bound(marked)
+        return self._expression(node)
+
+    def _known_call(self, node: ast.Call) -> ast.expr:
+        callee: Any = self._outline.values[node.func]
+        if node in self._outline.calls:
+            helper = rewrite(callee, self._outline.calls[node], self._depth)
+            call = self._redirected(node, helper)
+            if not inspect.isgeneratorfunction(helper):
+                return call
+            self._meetings += 1
+            return ast.YieldFrom(call)
+        if callee in intrinsics.MEETINGS:
+            self._meetings += 1
+            meeting = self._bound(Meeting(callee.__name__, self._site(node).value, self._depth))
+            return ast.Yield(self._redirected(node, intrinsics.MEETINGS[callee], meeting))
+        if callee in intrinsics.DECLARATIONS:
+            name = self._array_names.get(node, callee.__name__)
+            declaration = self._bound(intrinsics.Declaration(name))
+            return self._redirected(node, intrinsics.DECLARATIONS[callee], declaration)
+        if callee in intrinsics.ATOMICS:
+            call = self._redirected(node, intrinsics.ATOMICS[callee], self._site(node))
+            if len(node.args) > 1 and not isinstance(node.args[1], ast.Starred):
+                call.args[2] = self._index(node.args[1])
+            return call
+        replacement = library.replacement(callee)
+        return self._copy(node) if replacement is None else self._redirected(node, replacement)
+
+    def _redirected(self, node: ast.Call, function: object, *first: ast.expr) -> ast.Call:
+        arguments = [*first, *map(self._expression, node.args)]
+        return ast.Call(self._bound(function), arguments, [self._copy(k) for k in node.keywords])
+
+    def _copy(self, node: _Node) -> _Node:
+        """Rewrite a node's parts. The tree is shared with the compiler, and must not change."""
+        made = copy.copy(node)
+        for name, value in ast.iter_fields(node):
+            if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
+                setattr(made, name, self._block(value))
+            elif isinstance(value, list):
+                setattr(made, name, [self._part(part) for part in value])
+            else:
+                setattr(made, name, self._part(value))
+        return made
+
+    def _part(self, part: Any) -> Any:
+        if isinstance(part, ast.expr):
+            return self._expression(part)
+        return self._copy(part) if isinstance(part, ast.keyword | ast.comprehension) else part
+
+    def _converted(self, value: ast.expr, joined: Joined) -> ast.expr:
+        return value if joined is None else self._call(_conversion(joined), value)
+
+    def _call(self, function: object, *arguments: ast.expr) -> ast.Call:
+        return ast.Call(self._bound(function), list(arguments), [])
+
+    def _bound(self, value: object) -> ast.Name:
+        name = f"_xq_{id(value):x}"
+        self._globals[name] = value
+        return ast.Name(name, ast.Load())
+
+    def _site(self, node: ast.expr) -> Any:
+        return ast.Constant(f"{self._definition.source.filename}:{node.lineno}")
+
+
+def _conversion(joined: Joined) -> arithmetic.Conversion:
+    if joined is None:
+        return lambda value: value
+    if isinstance(joined, ScalarType):
+        return arithmetic.conversion(joined.dtype, joined.weak)
+    parts = [_conversion(part) for part in joined]
+    return lambda value: tuple.__new__(
+        type(value), [convert(part) for convert, part in zip(parts, value, strict=True)]
+    )
+
+
+def _unseen(statement: _Node) -> _Node:
+    """Put a statement on no line, so that a debugger does not stop at it."""
+    for node in ast.walk(statement):
+        vars(node).update(lineno=-1, end_lineno=-1, col_offset=-1, end_col_offset=-1)
+    return statement
+
+
+def _visible_names(function: Callable[..., Any]) -> dict[str, Any]:
+    """Give a debugger's prompt the modules and the names in use, and keep no others alive."""
+    code = function.__code__
+    names = {
+        name: value
+        for name, value in function.__globals__.copy().items()
+        if name in code.co_names or name.startswith("__") or isinstance(value, ModuleType)
+    }
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            names[name] = cell.cell_contents
+        except ValueError:  # It is empty, so only a branch that was dropped can name it.
+            continue
+    return names

@@ -1,0 +1,443 @@
+"""To and from the vendors' own handles."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import operator
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from crossqueue.backends import Backend
+from crossqueue.dtypes import as_dtype
+from crossqueue.errors import ArgumentError, BackendMismatchError, UnsupportedError
+from crossqueue.plugin.drivers import ContextDriver
+from crossqueue.plugin.hookspecs import Handle
+from crossqueue.runtime import foreign, ownership, pool, transfers, waiting
+from crossqueue.runtime._native import State, Storage
+from crossqueue.runtime.array import Array, checked_shape
+from crossqueue.runtime.buffer import Buffer
+from crossqueue.runtime.context import (
+    AsyncHandler,
+    Context,
+    checked_devices,
+    checked_handler,
+    context_of,
+)
+from crossqueue.runtime.device import Device, Inventory, Platform, inventory
+from crossqueue.runtime.event import Event, ForeignEvent
+from crossqueue.runtime.ledger import Ledger
+from crossqueue.runtime.ownership import Key, Owned, Ownership
+from crossqueue.runtime.place import Place, on_host, place_of
+from crossqueue.runtime.program import Function, Module, NativeKernel, Program
+from crossqueue.runtime.queue import Queue, queue_over
+from crossqueue.runtime.selection import choose
+
+_shown_events: weakref.WeakValueDictionary[tuple[str, int], Event] = weakref.WeakValueDictionary()
+
+
+def get_native(obj: object, backend: str | None = None) -> Any:
+    """Give the vendor's handle for a crossqueue object. Ownership does not change.
+
+    >>> queue = Queue()
+    >>> make_queue(queue.backend, get_native(queue), context=queue.context) == queue
+    True
+    """
+    owner = _backend_of(obj)
+    if backend is not None and Backend(backend) != owner:
+        raise BackendMismatchError(f"{obj!r} is of the {owner} backend, not of {Backend(backend)}")
+    plugin = inventory(owner).plugin
+
+    def shown(driver: Any) -> int:
+        hooked = plugin.has("get_native")
+        return plugin.call("get_native", driver=driver) if hooked else driver.handle  # type: ignore[no-any-return]
+
+    match obj:
+        case Platform() | Device():
+            return shown(obj._driver)
+        case Context():
+            handles = [shown(place.driver) for place in obj._places]
+            return handles if plugin.info.context_handles == "per_device" else handles[0]
+        case Queue():
+            return shown(obj._exposed_lane().driver)
+        case Event():
+            driver = obj._native()
+            if driver is None:
+                raise UnsupportedError(
+                    "a host task or a recorded command has no native event: "
+                    "use queue.marker(depends_on=[event])"
+                )
+            _shown_events[owner, driver.handle] = obj
+            return shown(driver)
+        case Program() | NativeKernel():
+            return shown(obj._first.driver)
+    assert isinstance(obj, Array)
+    for step in transfers.pending_writes(obj):
+        waiting.wait_until_issued(step)
+    pool.note_export(obj._storage)
+    return obj._storage.handle + obj._offset
+
+
+def has_native_event(event: Event, backend: str | None = None) -> bool:
+    """Say whether `get_native(event, backend)` has a handle to give.
+
+    >>> has_native_event(Queue().host_task(lambda: None))
+    False
+    """
+    _expect(event, Event, "event")
+    if backend is not None and Backend(backend) != event.backend:
+        return False
+    return not getattr(event, "_on_host", False) and event._step.state != State.RECORDED
+
+
+def make_platform(backend: str, handle: Any) -> Platform:
+    """Give the platform with a native handle."""
+    found, given = _parse(backend, handle)
+    return found.platform(found.plugin.call("make_platform", handle=given))
+
+
+def make_device(backend: str, handle: Any, *, platform: Platform | None = None) -> Device:
+    """Give the device with a native handle: the very one that `devices()` lists, if it does."""
+    found, given = _parse(backend, handle)
+    _expect_of(found, platform, Platform, "platform")
+    driver = found.plugin.call("make_device", handle=given, platform=platform and platform._driver)
+    return found.find_device(driver)
+
+
+def make_context(
+    backend: str,
+    handle: Any,
+    *,
+    devices: Iterable[Device] | None = None,
+    async_handler: AsyncHandler | None = None,
+    ownership: str = "keep",
+    owner: object = None,
+) -> Context:
+    """Wrap a native context, or a list of them as `get_native` gives, one for each device."""
+    mode, handler = Ownership(ownership), checked_handler(async_handler)
+    parsed = [_parse(backend, one) for one in (handle if isinstance(handle, list) else [handle])]
+    if not parsed:
+        raise ArgumentError("the list of context handles is empty")
+    found = parsed[0][0]
+    chosen = None if devices is None else checked_devices(devices)
+    _expect_of(found, chosen and chosen[0], Device, "devices")
+    places: list[Place] = []
+    for index, (_, given) in enumerate(parsed):
+        own = chosen if chosen is None or len(parsed) == 1 else chosen[index : index + 1]
+        drivers = own and [device._driver for device in own]
+        made = found.plugin.call("make_context", handle=given, devices=drivers)
+        wrapped = [_place_for(found, driver) for driver in made]
+        first = wrapped[0].handle
+        (first.parent or first).adopt(mode, owner)
+        places += wrapped
+    return Context._over(places, handler)
+
+
+def make_queue(
+    backend: str,
+    handle: Any,
+    *,
+    context: Context | None = None,
+    device: Device | None = None,
+    async_handler: AsyncHandler | None = None,
+    ownership: str = "keep",
+    owner: object = None,
+) -> Queue:
+    """Wrap a native in-order queue, such as a stream.
+
+    >>> q = make_queue("cuda", torch.cuda.current_stream())  # doctest: +SKIP
+    """
+    mode = Ownership(ownership)
+    found, given = _parse(backend, handle, stream=True)
+    device = None if device is None else choose(device)
+    _expect_of(found, device, Device, "device")
+    known = _context_driver(found, context, device)
+    driver = found.plugin.call(
+        "make_queue", handle=given, context=known, device=device and device._driver
+    )
+    place = _place_for(found, driver.context, context)
+    lane = place.borrow(driver)
+    assert lane.handle is not None
+    lane.handle.adopt(mode, owner)
+    if not isinstance(handle, int | Queue):
+        lane.sources.setdefault(type(handle), handle)
+    place.remember(lane)
+    return queue_over(lane, context or context_of(place), async_handler)
+
+
+def queue_for(array: object) -> Queue:
+    """Give the queue on an array's device, and on its library's current stream if it tells that.
+
+    >>> q = queue_for(torch.ones(8, device="cuda"))  # doctest: +SKIP
+    """
+    view = foreign.view_of(array, None)
+    if view._storage is None:
+        raise ArgumentError("a buffer belongs to no device: it goes to any queue")
+    if view._storage.place is None and on_host(view):
+        place = choose(Backend.HOST).default_context._places[0]
+    else:
+        place = foreign.home_of(view)
+    if view._storage.stream is not None:
+        lane = place.stream_lane(view._storage.stream)
+        return queue_over(lane, context_of(lane.place), None)
+    if place.is_default:
+        return _shared_queue(place.device)
+    return Queue(place.device, context=context_of(place))
+
+
+def make_event(
+    backend: str,
+    handle: Any,
+    *,
+    context: Context | None = None,
+    ownership: str = "keep",
+    owner: object = None,
+) -> Event:
+    """Wrap a native event, for `depends_on` on any queue."""
+    mode = Ownership(ownership)
+    found, given = _parse(backend, handle)
+    key = Key(found.backend, "event", given.value)
+    known = _context_driver(found, context)
+    own = _shown_events.get((found.backend, given.value))
+    if own is not None and not isinstance(own, ForeignEvent) and mode is Ownership.KEEP:
+        return own
+    _refuse_second_transfer(key, mode)
+    driver = found.plugin.call("make_event", handle=given, context=known)
+    place = _place_for(found, driver.context, context)
+    return ForeignEvent._over(place, driver, _adopt(key, driver.release, place.handle, mode, owner))
+
+
+def make_program(
+    backend: str,
+    handle: Any,
+    *,
+    context: Context | None = None,
+    ownership: str = "keep",
+    owner: object = None,
+) -> Program:
+    """Wrap a loaded module."""
+    mode = Ownership(ownership)
+    found, given = _parse(backend, handle)
+    key = Key(found.backend, "program", given.value)
+    _refuse_second_transfer(key, mode)
+    known = _context_driver(found, context)
+    driver = found.plugin.call("make_program", handle=given, context=known)
+    place = _place_for(found, driver.context, context)
+    context = context or context_of(place)
+    module = Module(driver, _adopt(key, driver.release, place.handle, mode, owner))
+    sharing = [each for each in context._places if each.driver.handle == place.driver.handle]
+    return Program(context, dict.fromkeys(sharing, module))
+
+
+def make_kernel(
+    backend: str, handle: Any, *, program: Program, ownership: str = "keep", owner: object = None
+) -> NativeKernel:
+    """Wrap a function of a loaded module."""
+    mode = Ownership(ownership)
+    found, given = _parse(backend, handle)
+    _expect(program, Program, "program")
+    _expect_of(found, program, Program, "program")
+    key = Key(found.backend, "kernel", given.value)
+    _refuse_second_transfer(key, mode)
+    module = program._first
+    driver = found.plugin.call("make_kernel", handle=given, program=module.driver)
+    function = Function(driver, _adopt(key, driver.release, module.handle, mode, owner))
+    places = [place for place, each in program._modules.items() if each is module]
+    return NativeKernel(program, dict.fromkeys(places, function))
+
+
+def make_array(
+    backend: str,
+    pointer: Any,
+    shape: Any,
+    dtype: Any,
+    *,
+    queue: Queue,
+    ownership: str = "keep",
+    owner: object = None,
+) -> Array:
+    """See memory that others allocated as an array in C order, after the queue's work so far."""
+    mode = Ownership(ownership)
+    found, given = _parse(backend, pointer)
+    _expect(queue, Queue, "queue")
+    _expect_of(found, queue, Queue, "queue")
+    dtype = as_dtype(dtype)
+    extents, nbytes = checked_shape(shape, dtype.itemsize)
+    if given.value == 0:
+        raise ArgumentError("the pointer is null")
+    place = queue._place
+    key = Key(found.backend, "memory", given.value)
+    _refuse_second_transfer(key, mode)
+    kind = found.plugin.call("make_memory", handle=given, nbytes=nbytes, context=place.driver)
+    born = queue.marker()._step
+    release = functools.partial(pool.free, place.driver, given.value, kind)
+    handle = _adopt(key, release, place.handle, mode, owner)
+    storage = Storage(given.value, "device" if kind == "pageable" else kind, place, handle)
+    # What the queue has done or failed to do is no part of this memory's history but for its order.
+    storage.birth = born if born.state != State.RECORDED and not born.causes else None
+    return Array._over(storage, 0, extents, None, dtype)
+
+
+def make_buffer(
+    backend: str,
+    pointer: Any,
+    shape: Any,
+    dtype: Any,
+    *,
+    queue: Queue,
+    ownership: str = "keep",
+    owner: object = None,
+) -> Buffer:
+    """Make a buffer over memory that others allocated. Closing it writes the data back there."""
+    array = make_array(backend, pointer, shape, dtype, queue=queue, ownership=ownership, owner=owner)
+    home = array._storage
+    if queue._place.pageable:
+        home = Storage(home.handle, "pageable", None, home)
+    ledger = Ledger(array.nbytes, home)
+    ledger.writer = array._storage.birth
+    return Buffer._over(ledger, 0, array.shape, None, array.dtype)
+
+
+def build_program(
+    context: Context,
+    code: str | bytes | os.PathLike[str],
+    *,
+    language: str | None = None,
+    options: Sequence[str] = (),
+) -> Program:
+    """Build or load native code, given as text, as bytes or by a `Path`, for a context's devices.
+
+    >>> program = build_program(q.context, Path("scale.cu"))  # doctest: +SKIP
+    """
+    _expect(context, Context, "context")
+    if isinstance(code, os.PathLike):
+        try:
+            code = Path(code).read_bytes()
+        except OSError as error:
+            raise ArgumentError(f"cannot read the program: {error}") from error
+    if not isinstance(code, str | bytes | bytearray | memoryview):
+        raise ArgumentError(f"code is text, bytes or a Path, not a {type(code).__name__}")
+    image = code.encode() if isinstance(code, str) else bytes(code)
+    flags = options.split() if isinstance(options, str) else [str(option) for option in options]
+    name = None if language is None else str(language).strip().lower()
+    modules = {}
+    for place in context._places:
+        place.check()
+        driver = place.driver.build(image, name, flags)
+        key = Key(context.backend, "program", driver.handle)
+        modules[place] = Module(driver, Owned(key, driver.release, parent=place.handle))
+    return Program(context, modules)
+
+
+@contextlib.contextmanager
+def scoped_context(obj: Queue | Device | Context) -> Iterator[None]:
+    """Make an object's native context current on this thread for a `with` block.
+
+    >>> with scoped_context(Queue()):
+    ...     pass  # A vendor's library would create its handle here.
+    """
+    match obj:
+        case Queue():
+            place = obj._place
+        case Device():
+            place = obj.default_context._places[0]
+        case Context():
+            place = obj._places[0]
+        case _:
+            raise ArgumentError(f"scoped_context takes a Queue, a Device or a Context, not {obj!r}")
+    place.check()
+    with place.driver.current():
+        yield
+
+
+@functools.cache
+def _shared_queue(device: Device) -> Queue:
+    return Queue(device)
+
+
+def _backend_of(obj: object) -> Backend:
+    if isinstance(obj, Array):
+        return obj.device.backend
+    if isinstance(obj, Platform | Device | Context | Queue | Event | Program | NativeKernel):
+        return obj.backend
+    remedy = (
+        "use ih.get_native_mem() in a native command"
+        if isinstance(obj, Buffer)
+        else "give a platform, device, context, queue, event, program, native kernel or array"
+    )
+    raise ArgumentError(f"a {type(obj).__name__} has no native handle: {remedy}")
+
+
+def _parse(backend: str, handle: Any, *, stream: bool = False) -> tuple[Inventory, Handle]:
+    found = inventory(Backend(backend))
+    protocol = found.plugin.info.stream_protocol
+    if stream and protocol is not None and hasattr(handle, protocol):
+        told = getattr(handle, protocol)
+        value = int((told() if callable(told) else told)[1])
+    elif isinstance(handle, ctypes.c_void_p | ctypes._Pointer):
+        value = ctypes.cast(handle, ctypes.c_void_p).value or 0
+    elif isinstance(handle, bool | float | Array) or not (
+        hasattr(handle, "__index__") or hasattr(handle, "__int__")
+    ):
+        raise ArgumentError(
+            f"a handle is an int, has __int__ or __index__, or is a ctypes pointer, "
+            f"and {handle!r} is none of those"
+        )
+    else:
+        value = operator.index(handle) if hasattr(handle, "__index__") else int(handle)
+    if not 0 <= value < 2**64:
+        raise ArgumentError(f"{value} is no handle: it does not fit an unsigned 64-bit word")
+    return found, Handle(int(value), handle)
+
+
+def _expect(value: object, cls: type, name: str) -> None:
+    if not isinstance(value, cls):
+        raise ArgumentError(f"`{name}` is a crossqueue {cls.__name__}, not {value!r}")
+
+
+def _expect_of(found: Inventory, value: Any, cls: type, name: str) -> None:
+    """Check an argument that may be None."""
+    if value is not None:
+        _expect(value, cls, name)
+        if value.backend != found.backend:
+            raise BackendMismatchError(
+                f"`{name}` is of the {value.backend} backend, and the handle of {found.backend}"
+            )
+
+
+def _context_driver(
+    found: Inventory, context: Context | None, device: Device | None = None
+) -> ContextDriver | None:
+    _expect_of(found, context, Context, "context")
+    if context is None:
+        return None
+    return (context._places[0] if device is None else context._place(device)).driver
+
+
+def _place_for(found: Inventory, driver: ContextDriver, context: Context | None = None) -> Place:
+    device = found.find_device(driver.device)
+    if context is not None:
+        context._place(device)
+    return place_of(device, driver)
+
+
+def _refuse_second_transfer(key: Key, mode: Ownership) -> None:
+    if mode is Ownership.TRANSFER:
+        ownership.refuse_if_owned(key)
+
+
+def _adopt(
+    key: Key, release: Callable[[bool], None], parent: Owned, mode: Ownership, owner: object
+) -> Owned:
+    """Give a new wrapper's handle. The first wrapper of a native object outlives all the others."""
+    first = ownership.find(key)
+    if first is None:
+        first = handle = Owned(key, release, owned=False, parent=parent)
+    else:
+        handle = Owned(key, release, owned=False, parent=first, listed=False)
+    first.adopt(mode, owner)
+    return handle

@@ -1,0 +1,61 @@
+# cython: language_level=3, auto_pickle=False, cdivision=True, annotation_typing=False
+"""The launch path, and the records that it shares with the scheduler.
+
+The GIL is the only lock on those records. So each function that updates them does so without
+running Python code, which also keeps Ctrl-C from landing halfway through.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport (
+    PyCapsule_GetPointer,
+    PyCapsule_IsValid,
+    PyCapsule_New,
+    PyCapsule_SetName,
+)
+from cpython.pythread cimport (
+    NOWAIT_LOCK,
+    WAIT_LOCK,
+    PyThread_acquire_lock,
+    PyThread_allocate_lock,
+    PyThread_free_lock,
+    PyThread_get_thread_ident,
+    PyThread_release_lock,
+    PyThread_type_lock,
+)
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
+
+import time
+
+import numpy as np
+
+from crossqueue.compiler.compiled import MISSING
+from crossqueue.dtypes import NAMES, as_dtype
+from crossqueue.errors import ArgumentError, ArgumentOverflowError
+from crossqueue.language.kernel import Kernel
+from crossqueue.language.launching import NDRange, Reduction, extents
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    int PyGC_Disable()
+    int PyGC_Enable()
+    int Py_IsInitialized() nogil
+
+cdef extern from "sched.h":
+    int sched_yield() nogil
+
+include "native/timeline.pxi"
+include "native/memory.pxi"
+include "native/dlpack.pxi"
+include "native/arguments.pxi"
+include "native/launch.pxi"

@@ -1,0 +1,97 @@
+"""How a queue makes arrays."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from crossqueue.dtypes import as_dtype
+from crossqueue.errors import ArgumentError
+from crossqueue.runtime import foreign, transfers
+from crossqueue.runtime._native import State, Storage, View
+from crossqueue.runtime.array import Array, checked_shape
+from crossqueue.runtime.buffer import Buffer
+from crossqueue.runtime.event import Event
+from crossqueue.runtime.place import Place, on_host
+
+if TYPE_CHECKING:
+    from crossqueue.runtime.queue import Queue
+
+_KINDS = ("device", "host", "shared")
+
+
+def empty(place: Place, shape: Any, dtype: Any, kind: Any) -> Array:
+    dtype = as_dtype(dtype)
+    extents, nbytes = checked_shape(shape, dtype.itemsize)
+    name = kind.strip().lower() if isinstance(kind, str) else kind
+    if name not in _KINDS:
+        raise ArgumentError(f"kind is one of {', '.join(_KINDS)}, not {kind!r}")
+    if name != "device":
+        place.require(f"{name}_memory", f"{name} memory")
+    return Array._over(place.pool.allocate(nbytes, name), 0, extents, None, dtype)
+
+
+def full(queue: Queue, shape: Any, value: Any, dtype: Any, kind: str) -> Array:
+    result = empty(queue._place, shape, np.asarray(value).dtype if dtype is None else dtype, kind)
+    return _born(result, queue.fill(result, value))
+
+
+def array(queue: Queue, obj: Any, dtype: Any, kind: str) -> Array:
+    place = queue._place
+    dtype = None if dtype is None else as_dtype(dtype)
+    if isinstance(obj, Buffer):
+        obj = obj.numpy()
+    elif foreign.is_array(obj, place) and not isinstance(obj, np.ndarray):
+        view = queue._view(obj)
+        # Where the host can write the source, it must be free to do so as soon as this returns.
+        stays_put = view._storage is not None and not on_host(view) and place.reaches(view)
+        if stays_put and dtype in (None, view.dtype):
+            result = empty(place, view.shape, view.dtype, kind)
+            return _born(result, queue.copy(result, view))
+        obj = _contents(view)
+    try:
+        data = np.asarray(obj, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"cannot make an array of this {type(obj).__name__}: {error}") from error
+    result = empty(place, data.shape, data.dtype.newbyteorder("="), kind)
+    transfers.write(result, data.astype(result.dtype, copy=False))
+    return result
+
+
+def asarray(queue: Queue, obj: Any, copy: bool | None) -> Array:
+    place = queue._place
+    if copy:
+        return array(queue, obj, None, "device")
+    view = queue._view(obj) if foreign.is_array(obj, place) else None
+    if view is None or view._storage is None or not place.reaches(view):
+        if copy is None:
+            return array(queue, obj, None, "device")
+        if view is not None and view._storage is not None:
+            place.check_reach(view)
+        raise ArgumentError(f"a {type(obj).__name__} has no memory to share: allow a copy")
+    if isinstance(obj, Array):
+        return obj
+    shared = view._storage
+    kinds = {dlpack: kind for kind, dlpack in place.device._driver.info.dlpack_kinds}
+    kind = kinds.get(shared.device[0], "device") if shared.device else "device"
+    storage = Storage(shared.handle, kind, place, shared, shared.readonly)
+    storage.birth = shared.birth
+    for lane in transfers.producer_of(view):
+        if not lane.capturing():
+            storage.birth = lane.marker()
+    return Array._over(storage, view._offset, view.shape, view.strides, view.dtype)
+
+
+def _contents(view: View) -> Any:
+    if view._storage is None:
+        raise ArgumentError("an accessor has no contents of its own: pass its buffer")
+    transfers.await_writes(view)
+    return transfers.read(view, copy=False)
+
+
+def _born(result: Array, event: Event) -> Array:
+    """Have every command on the array, on any queue, follow the one that fills it."""
+    if event._step.state != State.RECORDED:
+        result._storage.birth = event._step
+    return result

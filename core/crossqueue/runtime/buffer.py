@@ -1,0 +1,230 @@
+"""Buffers and accessors: data that the runtime places and orders."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crossqueue.dtypes import as_dtype
+from crossqueue.errors import ArgumentError
+from crossqueue.runtime import _native, failures, scheduler, waiting
+from crossqueue.runtime._native import Mode, State, Step, View
+from crossqueue.runtime.array import Exportable, Shaped, checked_shape
+from crossqueue.runtime.ledger import Ledger
+from crossqueue.runtime.work import placed
+
+_MODES = {"read": Mode.READ, "write": Mode.WRITE, "read_write": Mode.READ | Mode.WRITE}
+
+
+class Accessor(Exportable):
+    """A buffer, and what a command does with it. A task gets it bound to the data."""
+
+    __slots__ = ("_origin",)
+
+    _origin: View
+
+    def __init__(self) -> None:
+        raise ArgumentError("an Accessor comes from buffer.read(), .write() or .read_write()")
+
+    def _placed(self) -> View:
+        if self._storage is None:
+            raise ArgumentError(
+                "an accessor has memory only inside a task: pass it to a command, "
+                "or use buffer.host_access()"
+            )
+        if not hasattr(self, "_origin"):
+            raise ArgumentError("the accessor's task has returned, and its memory may have moved")
+        return self
+
+    def __repr__(self) -> str:
+        modes = "|".join(mode.name.lower() for mode in Mode if self._mode & mode)
+        return f"<Accessor {self.dtype} {self.shape}: {modes}>"
+
+
+class Buffer(Shaped):
+    """Data for any queue of any backend. The runtime adds the copies and the dependencies.
+
+    >>> import crossqueue as xq
+    >>> data = np.zeros(3)
+    >>> with Buffer(data) as buffer:
+    ...     _ = xq.Queue().fill(buffer[1:], 7)
+    >>> data
+    array([0., 7., 7.])
+    """
+
+    __slots__ = ("_is_part",)
+
+    _ledger: Ledger
+
+    def __new__(cls, array: NDArray[Any]) -> Self:
+        if not isinstance(array, np.ndarray):
+            raise ArgumentError(
+                f"a Buffer is made from a NumPy array, not a {type(array).__name__}: "
+                "use np.asarray() or .numpy() first, or Buffer.empty()"
+            )
+        flags = array.flags
+        in_place = flags.c_contiguous and flags.aligned
+        home = _native.view_of_ndarray(array if in_place else np.array(array, order="C"))
+        ledger = Ledger(array.nbytes, home._storage)
+        ledger.readonly = not flags.writeable
+        # A replica must take downloads, though no kernel may write a read-only buffer.
+        home._storage.readonly = False
+        if not in_place and flags.writeable:
+            ledger.original = array
+        return cls._over(ledger, 0, array.shape, None, array.dtype)
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        pass
+
+    @classmethod
+    def empty(cls, shape: Any, dtype: Any = "float64") -> Self:
+        """Make a buffer with no contents. It takes memory only where it is used."""
+        dtype = as_dtype(dtype)
+        extents, nbytes = checked_shape(shape, dtype.itemsize)
+        return cls._over(Ledger(nbytes, None), 0, extents, None, dtype)
+
+    def __getitem__(self, index: Any) -> Self:
+        """Give a sub-buffer, which is ordered and moved as its whole."""
+        self._ledger.check_open()
+        part = super().__getitem__(index)
+        part._is_part = True
+        return part
+
+    def read(self) -> Accessor:
+        return self._accessor(Mode.READ)
+
+    def write(self, discard: bool = False) -> Accessor:
+        """Say that a command writes. With `discard`, it needs none of the earlier contents."""
+        return self._accessor(Mode.WRITE | Mode.DISCARD if discard else Mode.WRITE)
+
+    def read_write(self) -> Accessor:
+        return self._accessor(Mode.READ | Mode.WRITE)
+
+    @contextlib.contextmanager
+    def host_access(self, mode: str | None = None) -> Iterator[NDArray[Any]]:
+        """Lend the data as a NumPy array, and hold later commands back meanwhile.
+
+        `mode` is "read_write", or "read", which lets other readers run and keeps devices' copies.
+        """
+        name = "read" if mode is None and self._ledger.readonly else mode or "read_write"
+        flags = _MODES.get(str(name).strip().lower())
+        if flags is None:
+            raise ArgumentError(f"mode is one of {', '.join(_MODES)}, not {mode!r}")
+        self._accessor(flags)
+        with HostAccess(self, flags) as access:
+            access.raise_failure()
+            self._ledger.bring(None, flags)
+            if flags & Mode.WRITE:
+                self._ledger.commit(None, succeeded=True)
+            array = _native.ndarray_of(placed(self, None), bool(flags & Mode.WRITE))
+            try:
+                yield array
+            finally:
+                array.flags.writeable = False
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for the last write, and give a copy of the data."""
+        with self.host_access("read") as array:
+            return array.copy()
+
+    def close(self) -> None:
+        """Wait for all that uses the buffer, write the data back to its array, and free it."""
+        ledger = self._ledger
+        if hasattr(self, "_is_part"):
+            raise ArgumentError("a sub-buffer cannot be closed: close the whole buffer")
+        if ledger.closed:
+            return
+        with HostAccess(self, Mode.READ | Mode.WRITE) as access:
+            ledger.write_back()
+            if ledger.original is not None:
+                np.copyto(ledger.original, _native.ndarray_of(placed(self, None), False))
+            ledger.close()
+            access.raise_failure()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        raise ArgumentError("a Buffer's data may be anywhere: use .numpy() or .host_access()")
+
+    def __repr__(self) -> str:
+        return f"<Buffer {self.dtype} {self.shape}: {self._ledger.describe()}>"
+
+    def _accessor(self, mode: int) -> Accessor:
+        self._ledger.check_open()
+        if mode & Mode.WRITE and self._ledger.readonly:
+            raise ArgumentError("the buffer's array is read-only: make it from a writable copy")
+        return Accessor._over(self._ledger, self._offset, self.shape, self.strides, self.dtype, mode)
+
+
+class HostAccess:
+    """A command that the calling thread itself runs, for as long as a `with` block lasts."""
+
+    name = "a host access to the buffer"
+    submitter = None
+
+    def __init__(self, buffer: Buffer, mode: int) -> None:
+        waiting.refuse_if_recording("a host access to a buffer")
+        self.step = Step()
+        self.after: list[Step] = []
+        self.actor: waiting.Actor | None = None
+        self._use = buffer, mode
+        self._writers: list[Step] = []
+        self._inside = waiting.inside(self, task=False)
+
+    def __enter__(self) -> Self:
+        ledger = self._use[0]._ledger
+        self.step.command = self
+        self._writers = ledger.checked.steps()
+        writer = ledger.writer
+        try:
+            scheduler.active.add(self)
+            self.after = _native.enrol(self.step, None, [self._use])
+            self._writers += [writer] if writer is not None else []
+            for earlier in self.after + self._writers:
+                waiting.wait(earlier)
+        except BaseException:
+            self._abandon()
+            raise
+        self._inside.__enter__()
+        return self
+
+    def raise_failure(self) -> None:
+        for writer in self._writers:
+            failures.raise_first(writer.causes)
+
+    def __exit__(self, *failure: Any) -> None:
+        self._inside.__exit__(None, None, None)
+        self.end()
+
+    def end(self) -> None:
+        # Those who follow this access follow a failure that it did not raise.
+        causes = {cause: None for writer in self._writers for cause in writer.causes or ()}
+        self.step.causes = tuple(cause for cause in causes if not cause.collected) or None
+        self.after = []
+        scheduler.active.discard(self)
+        for waiter in self.step.settle():
+            waiter()
+
+    def _abandon(self) -> None:
+        """End once the dependencies have, since later commands count on this to follow them."""
+        for earlier in self.after:
+            if earlier.state != State.DONE:
+                waiting.when_ended(earlier, self._abandon)
+                return
+        self.end()
+
+
+def bound(view: View, mode: int, place: Any) -> Accessor:
+    """Give a buffer's accessor over its replica in a place, for a task to use."""
+    storage = view._ledger.replica(place).storage
+    accessor = Accessor._over(storage, view._offset, view.shape, view.strides, view.dtype, mode)
+    accessor._origin = view
+    return accessor

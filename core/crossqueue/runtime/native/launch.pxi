@@ -1,0 +1,424 @@
+# From `parallel_for` to the driver's launch function, with no Python in between.
+
+cdef struct Shape:
+    unsigned grid[3]
+    unsigned block[3]
+
+
+@cython.final
+cdef class Specialisation:
+    """A kernel's code for one key, loaded in one place."""
+
+    cdef readonly object compiled
+    cdef readonly object loaded     # keeps the program alive, and has the kernel's `driver`
+    cdef void *function
+    cdef tuple guards
+    cdef tuple limits
+    cdef bint[MAX_SLOTS] writes
+    cdef bint reports
+    cdef bint reduces
+    cdef int64_t scratch_bytes
+    cdef int64_t threads
+    cdef int64_t max_blocks
+    cdef int64_t[3] items
+    cdef int64_t[3] block
+    cdef int64_t[3] max_grid
+
+    def __init__(self, compiled, loaded, bint reduces):
+        geometry = compiled.code.geometry
+        self.compiled = compiled
+        self.loaded = loaded
+        self.function = <void *><uintptr_t>loaded.driver.handle
+        self.guards = tuple([tuple(guard) for guard in compiled.guards])
+        self.limits = compiled.limits
+        for slot in compiled.writes:
+            self.writes[<int>slot] = True
+        self.reports = compiled.report_bytes != 0
+        self.reduces = reduces
+        self.scratch_bytes = compiled.code.scratch_bytes
+        self.threads = geometry.threads
+        self.max_blocks = geometry.max_blocks
+        self.items = geometry.items
+        if geometry.block is not None:
+            self.block = geometry.block
+        self.max_grid = geometry.max_grid
+
+    cdef bint is_current(self) except -1:
+        cdef tuple guard
+        cdef PyObject *found
+        for guard in self.guards:
+            holder = guard[0]
+            if isinstance(holder, dict):
+                found = PyDict_GetItemWithError(holder, guard[1])
+                if (MISSING if found == NULL else <object>found) is not guard[2]:
+                    return False
+                continue
+            try:
+                if getattr(holder, guard[1], MISSING) is not guard[2]:
+                    return False
+            except ValueError:  # a closure's cell that has been emptied
+                return False
+        return True
+
+    cdef bint find_shape(self, Packed *packed, Shape *shape) noexcept:
+        """Share out the range as `Geometry` says, or say that there is nothing to run."""
+        cdef int64_t[3] need
+        cdef int64_t left = self.threads, blocks, room = self.max_blocks
+        cdef int axis
+        cdef bint empty = False
+        for axis in range(3):
+            need[axis] = packed.size[packed.ndim - 1 - axis] if axis < packed.ndim else 1
+            empty |= need[axis] == 0
+            if self.items[axis] != 1:
+                need[axis] = (need[axis] + self.items[axis] - 1) // self.items[axis]
+            shape.block[axis] = self.block[axis]
+            if self.block[0] == 0:
+                shape.block[axis] = 1
+                while left > 1 and shape.block[axis] < need[axis] and (
+                        axis < 2 or shape.block[axis] < 64):
+                    shape.block[axis] <<= 1
+                    left >>= 1
+        if self.block[0] == 0:
+            shape.block[0] *= left
+        for axis in range(3):
+            blocks = 1
+            if not empty and self.max_grid[axis] > 1 and need[axis] > shape.block[axis]:
+                blocks = (need[axis] + shape.block[axis] - 1) // shape.block[axis]
+                blocks = min(blocks, self.max_grid[axis])
+                if room != 0:
+                    blocks = min(blocks, room)
+                    room //= blocks
+            shape.grid[axis] = blocks
+        return self.reduces or not empty
+
+
+cdef Specialisation specialise(
+    Packed *packed, QueueBase queue, kernel, list constants
+):
+    """Find or compile the code for packed arguments, and check them against it."""
+    cdef Reference *reference
+    cdef int index
+    cdef int64_t value
+    packed_key = PyBytes_FromStringAndSize(<char *>packed.key, packed.key_bytes)
+    key = (packed_key, queue._constant_key(constants)) if constants else packed_key
+    cdef Specialisation code = (<dict>kernel.specialisations).get(key)
+    if code is None or not code.is_current():
+        code = queue._specialise(kernel, key, packed_key, constants)
+    for index in range(packed.reference_count):
+        reference = &packed.references[index]
+        if reference.readonly and code.writes[reference.slot]:
+            error = queue._refuse_write(<object>reference.source)
+            raise queue._blame(error, kernel, packed.ndim, reference.argument)
+    for limit in code.limits:
+        value = <int64_t>packed.slots[<int>limit[0]]
+        if not limit[1] <= value <= limit[2]:
+            raise ArgumentOverflowError(
+                f"argument {limit.parameter!r} of kernel {kernel.name} is used as {limit.dtype}, "
+                f"which cannot hold {value}: pass a NumPy scalar of a wider type")
+    return code
+
+
+cdef inline int call_launch(
+    Lane lane, void *function, Shape *shape, uint64_t *slots, size_t nbytes
+) noexcept nogil:
+    cdef uintptr_t earlier
+    cdef void *extra[5]
+    extra[0], extra[1] = <void *>1, slots
+    extra[2], extra[3] = <void *>2, &nbytes
+    extra[4] = <void *>lane.calls.launch_end
+    cdef int status = enter_context(&lane.calls, &earlier)
+    if status != 0:
+        return status
+    status = lane.calls.launch(
+        function, shape.grid[0], shape.grid[1], shape.grid[2],
+        shape.block[0], shape.block[1], shape.block[2], 0, lane.handle, NULL,
+        extra if nbytes != 0 else NULL)
+    return leave_context(&lane.calls, earlier, status)
+
+
+cdef inline bint launch_natively(
+    Lane lane, Specialisation code, Shape *shape, uint64_t *slots, int count
+) except -1:
+    """Launch, and say whether the kernel has ended already."""
+    cdef int status
+    if lane.place.pageable:
+        status = call_launch(lane, code.function, shape, slots, 8 * count)
+    else:
+        with nogil:  # A GPU's launch blocks while its queue is full.
+            status = call_launch(lane, code.function, shape, slots, 8 * count)
+    if status != 0 and status != RAN_INLINE:
+        lane.fail("launch", status)
+    return status == RAN_INLINE
+
+
+@cython.final
+cdef class Call:
+    """A kernel with its arguments frozen, for the scheduler or a graph to launch later."""
+
+    cdef readonly Specialisation code
+    cdef readonly list arrays       # (slot, a View or an array, whether it is written)
+    cdef readonly tuple size
+    cdef readonly bint runs
+    cdef bytes slots
+    cdef Shape shape
+    cdef list extras
+
+    @property
+    def geometry(self):
+        return tuple(self.shape.grid), tuple(self.shape.block)
+
+    def arguments(self, tuple trailing):
+        """Give the slots, with the addresses of scratch memory and of the report after them."""
+        return self.slots + b"".join([each.to_bytes(8, "little") for each in trailing])
+
+    def launch_on(self, Lane lane, tuple trailing):
+        """Launch through the lane's C function, or say that it has none."""
+        if lane.calls.launch == NULL:
+            return False
+        cdef bytes slots = self.arguments(trailing) if trailing else self.slots
+        launch_natively(lane, self.code, &self.shape, <uint64_t *><char *>slots, len(slots) // 8)
+        return True
+
+
+cdef Call freeze(Packed *packed, Specialisation code, list extras):
+    cdef Call call = Call.__new__(Call)
+    cdef Reference *reference
+    cdef int index
+    call.code = code
+    call.extras = extras
+    call.runs = code.find_shape(packed, &call.shape)
+    call.size = tuple([packed.size[index] for index in range(packed.ndim)])
+    call.slots = PyBytes_FromStringAndSize(<char *>packed.slots, 8 * packed.slot_count)
+    call.arrays = []
+    for index in range(packed.reference_count):
+        reference = &packed.references[index]
+        call.arrays.append((reference.slot, <object>reference.source, code.writes[reference.slot]))
+    return call
+
+
+@cython.no_gc_clear
+cdef class EventBase:
+    """The user's hold on a step. While one exists, the step's end can be told from later ones'."""
+
+    cdef readonly Step _step
+    cdef readonly Space _place
+    cdef object __weakref__
+
+    def __dealloc__(self):
+        if self._step is not None:
+            self._step.wanted = self._step.shared
+
+    def wait(self):
+        """Block until the command has ended, and raise its error if it failed.
+
+        >>> import crossqueue as xq
+        >>> xq.Queue().marker().wait()
+        """
+        cdef Step step = self._step
+        if step.state == ISSUED:
+            await_native(step)
+        if step.state != DONE or step.causes is not None:
+            self._wait()
+
+
+cdef type _event_class = EventBase
+
+
+def set_event_class(type cls):
+    global _event_class
+    _event_class = cls
+
+
+cpdef EventBase event_of(Step step, Space place, type cls=None):
+    cdef EventBase event = EventBase.__new__(_event_class if cls is None else cls)
+    event._step = step
+    event._place = place
+    step.wanted = True
+    return event
+
+
+cdef class QueueBase:
+    """The commands of a queue that can do without Python. `runtime.queue` completes it."""
+
+    cdef public Space _place
+    cdef public list _lanes
+    cdef public uint64_t _order     # 0 where the queue is out of order
+    cdef public bint _direct        # neither recording nor timing, so launches may skip the scheduler
+    cdef public bint _troubled      # there are failures for `wait` to report
+    cdef readonly Frontier _frontier
+    cdef object __weakref__
+
+    def __cinit__(self):
+        self._frontier = Frontier.__new__(Frontier)
+
+    cdef inline bint is_on(self, uintptr_t stream) noexcept:
+        cdef Lane lane = <Lane>self._lanes[0]
+        return self._order != 0 and lane.exposed and (
+            stream == <uintptr_t>lane.handle or stream == lane.alias)
+
+    def parallel_for(self, size, kernel, *args, depends_on=None):
+        """Run a kernel once for each item of a range, and give the command's event.
+
+        `size` is an int, a tuple of up to three, or an `NDRange`.
+
+        >>> event = q.parallel_for(1000, saxpy, 2.0, x, y)  # doctest: +SKIP
+        """
+        if size is None:
+            extents(size)
+        return self.launch(size, kernel, args, depends_on)
+
+    def single_task(self, kernel, *args, depends_on=None):
+        """Run a kernel that has no index parameter, once, and give the command's event.
+
+        >>> event = q.single_task(divide, total, count)  # doctest: +SKIP
+        """
+        return self.launch(None, kernel, args, depends_on)
+
+    def wait(self):
+        """Block until every command so far has ended, and report their uncollected errors.
+
+        >>> import crossqueue as xq
+        >>> xq.Queue().wait()
+        """
+        cdef Step step = self._frontier.last
+        if self._direct and self._order != 0 and not (<Lane>self._lanes[0]).exposed:
+            if step is not None and step.state == ISSUED:
+                await_native(step)
+            if is_clear(step, None) and not self._troubled and self._place.fault is None:
+                return
+        self._wait()
+
+    def _prepare(self, size, kernel, tuple arguments):
+        cdef Packed packed
+        cdef list extras = [], constants = []
+        pack(&packed, self, size, kernel, arguments, extras, constants)
+        return freeze(&packed, specialise(&packed, self, kernel, constants), extras)
+
+    def _pack(self, size, kernel, tuple arguments):
+        """Give the key and the constants of a launch, and compile nothing."""
+        cdef Packed packed
+        cdef list constants = []
+        pack(&packed, self, size, kernel, arguments, [], constants)
+        return PyBytes_FromStringAndSize(<char *>packed.key, packed.key_bytes), constants
+
+    cdef launch(self, size, kernel, tuple arguments, depends_on):
+        if type(kernel) is not Kernel and not isinstance(kernel, Kernel):
+            return self._launch_other(size, kernel, arguments, depends_on)
+        cdef Packed packed
+        cdef list extras = [], constants = []
+        cdef Lane lane
+        cdef Step step
+        pack(&packed, self, size, kernel, arguments, extras, constants)
+        cdef Specialisation code = specialise(&packed, self, kernel, constants)
+        if self._direct and packed.ordered and not code.reports:
+            lane = <Lane>self._lanes[0] if self._order != 0 else <Lane>self._spare_lane()
+            if is_open(lane, code):
+                if lane.tail is not None:
+                    lane.keep_up()
+                step = Step.__new__(Step)
+                step.keep = (arguments, extras) if extras else arguments
+                if lane.try_lock():
+                    try:
+                        if self.issue(lane, step, &packed, code, depends_on):
+                            return event_of(step, self._place)
+                    finally:
+                        lane.unlock()
+        return self._submit_call(freeze(&packed, code, extras), depends_on)
+
+    cdef bint issue(
+        self, Lane lane, Step step, Packed *packed, Specialisation code, depends_on
+    ) except -1:
+        """Launch at once, unless something must be waited for or moved first."""
+        cdef Shape shape
+        cdef int count = packed.slot_count
+        lane.make_way()
+        # From here to the launch no other thread runs, so what was clear stays so.
+        if self._order != 0 and not is_clear(self._frontier.last, lane):
+            return False
+        if not (are_clear(depends_on, lane) and memory_is_ready(packed, code, lane)):
+            return False
+        step.code = code
+        step.order = self._order
+        lane.append(step)
+        note_uses(packed, code, step)
+        self._frontier.add(step)
+        if code.scratch_bytes != 0:
+            packed.slots[count] = lane.scratch_address
+            count += 1
+        try:
+            if code.find_shape(packed, &shape) and launch_natively(
+                    lane, code, &shape, packed.slots, count):
+                lane.retire(step)
+        finally:
+            if step.state == ISSUED:
+                if not lane.listed:
+                    lane.enlist()
+                if lane.exposed or lane.unmarked >= MARK_EVERY:
+                    lane.mark_tail()
+        return True
+
+
+cdef inline bint is_open(Lane lane, Specialisation code) except -1:
+    if lane.calls.launch == NULL or lane.stale or lane.place.fault is not None:
+        return False
+    if lane.thread != 0 and lane.thread != <unsigned long>PyThread_get_thread_ident():
+        return False
+    return code.scratch_bytes <= lane.scratch_bytes and not (lane.exposed and lane.capturing())
+
+
+cdef inline bint are_clear(events, Lane lane) noexcept:
+    if events is None:
+        return True
+    if type(events) is not list and type(events) is not tuple:
+        return False
+    for event in events:
+        if not (isinstance(event, EventBase) and is_clear((<EventBase>event)._step, lane)):
+            return False
+    return True
+
+
+cdef inline bint memory_is_ready(Packed *packed, Specialisation code, Lane lane) noexcept:
+    cdef Reference *reference
+    cdef int index
+    for index in range(packed.reference_count):
+        reference = &packed.references[index]
+        if not reference.is_view:
+            continue
+        if reference.replica == NULL:
+            if not is_clear((<View>reference.source)._storage.birth, lane):
+                return False
+        elif not buffer_is_ready(
+                <View>reference.source, <Replica>reference.replica,
+                code.writes[reference.slot], lane):
+            return False
+    return True
+
+
+cdef inline bint buffer_is_ready(View view, Replica replica, bint writes, Lane lane) noexcept:
+    cdef Ledger ledger = view._ledger
+    if ledger.closed or not replica.valid:
+        return False
+    if not (is_clear(replica.arrival, lane) and is_clear(ledger.writer, lane)):
+        return False
+    return not (writes or view._mode & WRITE) or ledger.readers.is_clear(lane)
+
+
+cdef inline int note_uses(Packed *packed, Specialisation code, Step step) except -1:
+    cdef Reference *reference
+    cdef View view
+    cdef bint writes
+    cdef int index
+    for index in range(packed.reference_count):
+        reference = &packed.references[index]
+        if not reference.is_view:
+            continue
+        view = <View>reference.source
+        writes = code.writes[reference.slot] or view._mode & WRITE
+        if reference.replica != NULL:
+            step.shared = step.wanted = True
+            view._ledger.note(step, writes)
+            if writes:
+                view._ledger.written_at(<Replica>reference.replica)
+        elif writes:
+            view._storage.writes.add(step)
+    return 0

@@ -1,0 +1,562 @@
+# Commands in native queues: which have ended, and what the others keep alive.
+
+cpdef enum State:
+    HELD       # in the core: waiting for its dependencies, or running on the host
+    ISSUED     # in a native queue
+    DONE
+    RECORDED   # in a graph, so it never runs by itself
+
+cdef enum:
+    RAN_INLINE = -1
+    MARK_EVERY = 64        # bounds how long memory outlives commands that nobody waits for
+    POLL_EVERY = 8
+    MAX_IN_FLIGHT = 4096
+
+ctypedef int (*launch_function)(
+    void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+    void *, void **, void **) noexcept nogil
+ctypedef int (*record_function)(void *, void *) noexcept nogil
+ctypedef int (*query_function)(void *) noexcept nogil
+ctypedef int (*wait_function)(void *, int64_t) noexcept nogil
+ctypedef int (*capturing_function)(void *, int *) noexcept nogil
+ctypedef int (*exchange_function)(int *) noexcept nogil
+ctypedef int (*get_function)(uintptr_t *) noexcept nogil
+ctypedef int (*set_function)(uintptr_t) noexcept nogil
+
+cdef struct Calls:
+    launch_function launch
+    record_function record
+    query_function query
+    wait_function wait
+    capturing_function is_capturing
+    exchange_function exchange_mode
+    int relaxed_mode
+    get_function get_current
+    set_function set_current
+    uintptr_t current
+    uintptr_t launch_end
+    int not_ready
+
+
+cdef inline int enter_context(Calls *calls, uintptr_t *earlier) noexcept nogil:
+    earlier[0] = calls.current
+    if calls.get_current == NULL:
+        return 0
+    earlier[0] = 0
+    cdef int status = calls.get_current(earlier)
+    if status == 0 and earlier[0] != calls.current:
+        status = calls.set_current(calls.current)
+    return status
+
+
+cdef inline int leave_context(Calls *calls, uintptr_t earlier, int status) noexcept nogil:
+    cdef int restored = 0 if earlier == calls.current else calls.set_current(earlier)
+    return status or restored
+
+
+cdef inline int64_t now_ns() noexcept nogil:
+    cdef timespec clock
+    clock_gettime(CLOCK_MONOTONIC, &clock)
+    return clock.tv_sec * 1_000_000_000LL + clock.tv_nsec
+
+
+cdef int poll_event(Calls *calls, void *event, int64_t timeout, int64_t spin) noexcept nogil:
+    """A vendor's own blocking wait cannot be interrupted, so spin, and then sleep in snatches."""
+    cdef int status = calls.query(event)
+    if status != calls.not_ready or timeout == 0:
+        return status
+    if calls.wait != NULL:
+        return calls.wait(event, timeout)
+    cdef int64_t start = now_ns(), waited = 0
+    cdef timespec pause
+    pause.tv_sec = 0
+    while status == calls.not_ready and waited < timeout:
+        if waited > spin:
+            pause.tv_nsec = min(max(waited >> 6, 10_000), 500_000)
+            nanosleep(&pause, NULL)
+        elif waited > 20_000:
+            sched_yield()
+        status = calls.query(event)
+        waited = now_ns() - start
+    return status
+
+
+cdef class Space:
+    """What the launch path knows of one device in one native context."""
+
+    cdef public uint64_t number
+    cdef public bint pageable
+    cdef public int dlpack_type
+    cdef public int dlpack_id
+    cdef public object fault
+    cdef public list idle_events
+
+
+@cython.final
+@cython.freelist(64)
+@cython.no_gc_clear
+cdef class Mark:
+    """A recorded native event. It goes back to its pool once nothing refers to it."""
+
+    cdef readonly object driver
+    cdef void *handle
+    cdef list pool
+    cdef object owner
+
+    def __init__(self, driver, list pool, owner=None):
+        self.owner = owner
+        self.driver = driver
+        self.handle = <void *><uintptr_t>driver.handle
+        self.pool = pool
+
+    def __dealloc__(self):
+        if self.pool is not None and self.driver is not None:
+            self.pool.append(self.driver)
+
+
+@cython.final
+@cython.freelist(128)
+cdef class Step:
+    """One command's progress."""
+
+    cdef readonly State state
+    cdef readonly Lane lane
+    cdef readonly Mark mark
+    cdef readonly uint64_t position
+    cdef Step following
+    cdef Step next_marked
+    cdef public uint64_t order      # equal for steps of one in-order queue, or else 0
+    cdef public bint wanted         # somebody may wait for this step, and for no later one
+    cdef public bint shared         # and that somebody is not just the holder of its event
+    cdef public object causes       # the failures that it had, or was skipped for
+    cdef public object failure      # its own, if any
+    cdef public object command      # the scheduler's record, while it is held
+    cdef public object finish       # runs once, after the native work and before anyone is told
+    cdef public object timing       # two marks, or seconds on the host
+    cdef public object shown        # its track and time in the trace
+    cdef object keep
+    cdef object code
+    cdef list waiters
+
+    def subscribe(self, waiter):
+        """Have `settle` return `waiter`, unless the step is no longer held."""
+        cdef list waiters = [waiter]
+        if self.state != HELD:
+            return False
+        if self.waiters is None:
+            self.waiters = waiters
+        else:
+            self.waiters.append(waiter)
+        return True
+
+    def settle(self, State state=DONE):
+        """End the hold, if `Lane.push` has not, and give those who waited for that."""
+        if self.state == HELD:
+            self.state = state
+        waiters, self.waiters = self.waiters, None
+        self.command = None
+        return waiters or ()
+
+    cpdef bint tainted(self) except -1:
+        """Say whether it carries a failure that nobody has collected."""
+        if self.causes is not None:
+            for cause in self.causes:
+                if not cause.collected:
+                    return True
+        return False
+
+
+cdef inline bint is_clear(Step step, Lane lane) noexcept:
+    """Say whether a command that goes to `lane` now is after `step`, with nothing to check."""
+    if step is None:
+        return True
+    return step.causes is None and (
+        step.state == DONE or (step.state == ISSUED and step.lane is lane))
+
+
+@cython.final
+cdef class Frontier:
+    """Steps to wait for, without those that a later one implies."""
+
+    cdef Step last
+    cdef list others
+    cdef Py_ssize_t prune_at
+
+    cdef int add(self, Step step) except -1:
+        cdef Step last = self.last
+        if last is not None and last is not step and not implies(step, last):
+            if self.others is None:
+                self.others = []
+            self.others.append(last)
+            if len(self.others) > self.prune_at:
+                self.prune()
+        self.last = step
+        return 0
+
+    cdef int prune(self) except -1:
+        cdef Step step
+        self.others = [
+            step for step in self.others if step.state != DONE or step.tainted()] or None
+        self.prune_at = 0 if self.others is None else 2 * len(self.others)
+        return 0
+
+    cdef bint is_clear(self, Lane lane) noexcept:
+        if self.others is not None:
+            for step in self.others:
+                if not is_clear(<Step>step, lane):
+                    return False
+        return is_clear(self.last, lane)
+
+    cpdef list steps(self):
+        """List those that have not ended, or that failed."""
+        cdef int collecting = PyGC_Disable()
+        try:
+            if self.others is not None:
+                self.prune()
+            found = [] if self.others is None else self.others.copy()
+            if not is_clear(self.last, None):
+                found.append(self.last)
+            return found
+        finally:
+            if collecting:
+                PyGC_Enable()
+
+
+cdef inline bint implies(Step later, Step earlier) noexcept:
+    if earlier.finish is not None or earlier.causes is not None:
+        return False
+    if earlier.state == DONE or (later.order != 0 and later.order == earlier.order):
+        return True
+    return later.state == ISSUED and earlier.state == ISSUED and later.lane is earlier.lane
+
+
+busy_lanes = set()
+cdef set _busy_lanes = busy_lanes
+
+
+cdef class Lane:
+    """An in-order native queue and its unfinished steps. `runtime.lane` completes it.
+
+    An event record costs a good part of a launch. So a step gets a mark only when somebody waits
+    for it, or may yet and a later command is about to come between.
+    """
+
+    cdef readonly object driver
+    cdef readonly Space place
+    cdef public bint exposed        # others can enqueue on it, so each step is marked at once
+    cdef public bint stale          # inherited through a fork
+    cdef public unsigned long thread
+    cdef public uintptr_t alias     # another number by which array libraries name it
+    cdef public uintptr_t scratch_address
+    cdef public int64_t scratch_bytes
+    cdef readonly Py_ssize_t in_flight
+    cdef readonly Step tail
+    cdef Step head
+    cdef Step first_marked
+    cdef Step last_marked
+    cdef uint64_t issued
+    cdef int unmarked
+    cdef bint listed
+    cdef void *handle
+    cdef Calls calls
+    cdef object native_calls
+    cdef PyThread_type_lock lock
+    cdef unsigned long holder
+    cdef int depth
+
+    def __cinit__(self):
+        self.lock = PyThread_allocate_lock()
+
+    def __dealloc__(self):
+        PyThread_free_lock(self.lock)
+
+    def attach(self, Space place, driver):
+        self.place = place
+        self.driver = driver
+        self.stale = False
+        if driver is None:
+            return
+        self.handle = <void *><uintptr_t>driver.handle
+        self.alias = <uintptr_t>self.handle
+        calls = self.native_calls = driver.native_calls
+        if calls is not None:
+            self.calls.launch = <launch_function><uintptr_t>calls.launch
+            self.calls.record = <record_function><uintptr_t>calls.record
+            self.calls.query = <query_function><uintptr_t>calls.query
+            self.calls.wait = <wait_function><uintptr_t>calls.wait
+            self.calls.is_capturing = <capturing_function><uintptr_t>calls.is_capturing
+            self.calls.exchange_mode = <exchange_function><uintptr_t>calls.exchange_mode
+            self.calls.relaxed_mode = calls.relaxed_mode
+            self.calls.get_current = <get_function><uintptr_t>calls.get_current
+            self.calls.set_current = <set_function><uintptr_t>calls.set_current
+            self.calls.current = calls.current
+            self.calls.launch_end = calls.launch_end
+            self.calls.not_ready = calls.not_ready
+
+    def forget_parent(self):
+        """In a forked child: the lock's holder may not exist here."""
+        self.lock = PyThread_allocate_lock()
+        self.depth = 0
+        self.listed = False
+        self.stale = True
+
+    cdef inline bint try_lock(self) noexcept:
+        cdef unsigned long me = PyThread_get_thread_ident()
+        if self.depth == 0 or self.holder != me:
+            if not PyThread_acquire_lock(self.lock, NOWAIT_LOCK):
+                return False
+            self.holder = me
+        self.depth += 1
+        return True
+
+    cdef inline void take_lock(self) noexcept:
+        if not self.try_lock():
+            with nogil:
+                PyThread_acquire_lock(self.lock, WAIT_LOCK)
+            self.holder = PyThread_get_thread_ident()
+            self.depth = 1
+
+    cdef inline void unlock(self) noexcept:
+        self.depth -= 1
+        if self.depth == 0:
+            PyThread_release_lock(self.lock)
+
+    def __enter__(self):
+        """Take the lane, to enqueue on it."""
+        if self.place.fault is not None or self.stale or self.thread:
+            self.check()
+        self.take_lock()
+        try:
+            self.make_way()
+        except BaseException:
+            self.unlock()
+            raise
+        return self
+
+    def __exit__(self, *failure):
+        self.unlock()
+
+    cdef inline int make_way(self) except -1:
+        if self.tail is not None and self.tail.wanted and self.tail.mark is None:
+            self.mark_tail()
+        return 0
+
+    cdef fail(self, str call, int status):
+        raise self.noted(self.native_calls.error(call, status))
+
+    cpdef bint capturing(self) except -1:
+        """Say whether another library is capturing this queue into a graph."""
+        cdef int found = 0, status
+        cdef uintptr_t earlier
+        if not self.exposed:
+            return False
+        if self.calls.is_capturing == NULL:
+            return self.driver.is_capturing()
+        status = enter_context(&self.calls, &earlier)
+        if status == 0:
+            status = self.calls.is_capturing(self.handle, &found)
+            status = leave_context(&self.calls, earlier, status)
+        if status != 0:
+            self.fail("is_capturing", status)
+        return found != 0
+
+    cpdef Mark record(self, Mark mark=None):
+        """Record an event, from the pool unless one is given. The lane must be taken."""
+        cdef list pool = self.place.idle_events
+        cdef int status
+        cdef uintptr_t earlier
+        if mark is None:
+            driver = pool.pop() if pool else self.place.new_event(False)
+            mark = Mark.__new__(Mark)
+            mark.driver = driver
+            mark.pool = pool
+            mark.handle = <void *><uintptr_t>driver.handle
+        if self.calls.record == NULL:
+            self.driver.record(mark.driver)
+            return mark
+        if self.place.pageable:
+            status = self.calls.record(mark.handle, self.handle)
+        else:
+            with nogil:
+                status = enter_context(&self.calls, &earlier)
+                if status == 0:
+                    status = self.calls.record(mark.handle, self.handle)
+                    status = leave_context(&self.calls, earlier, status)
+        if status != 0:
+            self.fail("record", status)
+        return mark
+
+    cpdef int mark_tail(self, Mark recorded=None) except -1:
+        """Give the last step a mark, if it has none. The lane must be taken."""
+        cdef Step step = self.tail
+        if step is None or step.mark is not None:
+            return 0
+        step.mark = self.record() if recorded is None else recorded
+        self.unmarked = 0
+        if step.state == ISSUED:
+            if self.last_marked is None:
+                self.first_marked = step
+            else:
+                self.last_marked.next_marked = step
+            self.last_marked = step
+        return 0
+
+    cdef inline void append(self, Step step) noexcept:
+        self.issued += 1
+        self.in_flight += 1
+        self.unmarked += 1
+        step.position = self.issued
+        step.state = ISSUED
+        step.lane = self
+        if self.tail is None:
+            self.head = step
+        else:
+            self.tail.following = step
+        self.tail = step
+
+    cdef int enlist(self) except -1:
+        """Have the housekeeper hold the lane and poll it, whatever the user drops."""
+        self.listed = True
+        _busy_lanes.add(self)
+        self.became_busy()
+        return 0
+
+    def push(self, Step step, keep, Mark recorded=None):
+        """Note what was just enqueued as `step`. The lane must be taken."""
+        step.keep = keep
+        self.append(step)
+        if not self.listed:
+            self.enlist()
+        if recorded is not None or self.exposed or self.unmarked >= MARK_EVERY:
+            self.mark_tail(recorded)
+
+    def cover(self, Step step):
+        """Give the first marked step that is not before `step`, or None if `step` has ended."""
+        return self._cover(step)
+
+    cdef Step _cover(self, Step step):
+        cdef Step found = marked_from(step)
+        if found is None and step.state == ISSUED:
+            if self.thread:
+                self.check()
+            self.take_lock()
+            try:
+                found = marked_from(step)
+                if found is None and step.state == ISSUED:
+                    found = self.tail
+                    self.mark_tail()
+            finally:
+                self.unlock()
+        return found if step.state == ISSUED else None
+
+    cdef bint reach(self, Step step, int64_t timeout, int64_t spin) except -1:
+        """Wait up to `timeout` ns for a marked step, and retire it if it has ended."""
+        cdef Mark mark = step.mark
+        cdef int status, mode = self.calls.relaxed_mode
+        if step.state != ISSUED:
+            return True
+        if self.calls.query == NULL:
+            if not self.wait_in_python(mark.driver, timeout * 1e-9):
+                return False
+        else:
+            if timeout == 0 and self.place.pageable:
+                status = self.calls.query(mark.handle)
+            else:
+                with nogil:
+                    if self.calls.exchange_mode != NULL:
+                        self.calls.exchange_mode(&mode)
+                    status = poll_event(&self.calls, mark.handle, timeout, spin)
+                    if self.calls.exchange_mode != NULL:
+                        self.calls.exchange_mode(&mode)
+            if status == self.calls.not_ready:
+                return False
+            if status != 0:
+                self.fail("query", status)
+        self.retire(step)
+        return True
+
+    cpdef int retire(self, Step last) except -1:
+        """Let go of the steps up to `last`. Their finalisers may run any code, this too."""
+        cdef Step step
+        while last.state == ISSUED:
+            step = self.head
+            if step.finish is not None:
+                self.run_finish(step)
+                continue
+            self.head = step.following
+            if self.head is None:
+                self.tail = None
+            if step is self.first_marked:
+                self.first_marked = step.next_marked
+                if self.first_marked is None:
+                    self.last_marked = None
+            self.in_flight -= 1
+            step.state = DONE
+            step.following = step.next_marked = step.lane = None
+            if not step.wanted:
+                step.mark = None
+            step.keep = step.code = None
+        return 0
+
+    def pending(self):
+        """List the steps in flight."""
+        steps = []
+        cdef Step step = self.head
+        while step is not None:
+            steps.append(step)
+            step = step.following
+        return steps
+
+    cpdef int poll(self) except -1:
+        """Retire the marked steps that have ended."""
+        if self.last_marked is None or self.reach(self.last_marked, 0, 0):
+            return 0
+        while self.first_marked is not self.last_marked and self.reach(self.first_marked, 0, 0):
+            pass
+        return 0
+
+    def sweep(self):
+        """Retire what has ended without blocking, and leave the busy set if nothing is left."""
+        if self.tail is not None and not self.exposed and self.try_lock():
+            try:
+                self.mark_tail()
+            finally:
+                self.unlock()
+        self.poll()
+        if self.tail is None:
+            self.listed = False
+            _busy_lanes.discard(self)
+
+    cpdef int keep_up(self) except -1:
+        """Before a submission: retire steps now and then, and bound how many are in flight."""
+        if self.unmarked == 0 and self.issued % POLL_EVERY == 0 or self.unmarked == MARK_EVERY - 1:
+            self.poll()
+        elif self.in_flight > 2 * MARK_EVERY and self.issued % MARK_EVERY == 0:
+            self.poll()
+        while self.in_flight >= MAX_IN_FLIGHT and self.first_marked is not None:
+            await_native(self.first_marked)
+        return 0
+
+
+cdef inline Step marked_from(Step step):
+    while step is not None and step.mark is None:
+        step = step.following
+    return step
+
+
+cpdef bint await_native(Step step, double timeout=-1) except -1:
+    """Wait for an issued step, and say whether it ended. Ctrl-C is seen within 50 ms."""
+    cdef Lane lane = step.lane
+    cdef Step marked
+    cdef int64_t spin = 5_000_000
+    if step.state != ISSUED:
+        return True
+    marked = lane._cover(step)
+    if marked is None:
+        return True
+    if timeout >= 0:
+        return lane.reach(marked, <int64_t>(timeout * 1e9), 50_000)
+    while not lane.reach(marked, 50_000_000, spin) and step.state == ISSUED:
+        spin = 0
+        PyErr_CheckSignals()
+    return True

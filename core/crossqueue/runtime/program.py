@@ -1,0 +1,261 @@
+"""Programs and kernels in a vendor's own language."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crossqueue.backends import Backend
+from crossqueue.errors import ArgumentError, ArgumentOverflowError, BackendMismatchError
+from crossqueue.language.launching import NDRange, extents
+from crossqueue.plugin.drivers import KernelDriver, Launch, Parameter, ProgramDriver
+from crossqueue.runtime import foreign
+from crossqueue.runtime._native import Mode, View
+from crossqueue.runtime.context import Context
+from crossqueue.runtime.lane import Lane
+from crossqueue.runtime.ownership import Key, Owned
+from crossqueue.runtime.place import Place
+from crossqueue.runtime.work import Work, location, merged, placed, producers_of
+
+_GROUP_SIZE = 256
+_FLOAT_FORMATS = {2: "e", 4: "f", 8: "d"}
+
+
+class _NoSuchKernelError(ArgumentError, KeyError):
+    __str__ = Exception.__str__
+
+
+class Module(NamedTuple):
+    """A program as it is loaded in one place."""
+
+    driver: ProgramDriver
+    handle: Owned
+
+
+class Program:
+    """A loaded module of native code. `program["name"]` is one of its kernels.
+
+    >>> program = xq.build_program(q.context, source)  # doctest: +SKIP
+    >>> q.parallel_for(n, program["scale"], x, np.float32(2))  # doctest: +SKIP
+    """
+
+    def __init__(self, context: Context, modules: dict[Place, Module]) -> None:
+        self._context = context
+        self._modules = modules
+        self._kernels: dict[str, dict[Place, Function]] = {}
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    @property
+    def backend(self) -> Backend:
+        return self._context.backend
+
+    def __getitem__(self, name: str) -> NativeKernel:
+        if not isinstance(name, str):
+            raise ArgumentError(f"a program's kernels are found by name, not by {name!r}")
+        name = name.strip()
+        if name not in self._kernels:
+            self._kernels[name] = {place: self._find(place, name) for place in self._modules}
+        return NativeKernel(self, self._kernels[name])
+
+    def _find(self, place: Place, name: str) -> Function:
+        module = self._modules[place]
+        try:
+            driver = module.driver.kernel(name)
+        except KeyError:
+            raise _NoSuchKernelError(
+                f"the program has no kernel {name!r}: check the name, and that it is exported"
+            ) from None
+        key = Key(self.backend, "kernel", driver.handle)
+        return Function(driver, Owned(key, driver.release, parent=module.handle))
+
+    @property
+    def _first(self) -> Module:
+        return next(iter(self._modules.values()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and _key(self._first) == _key(other._first)
+
+    def __hash__(self) -> int:
+        return hash(_key(self._first))
+
+    def __repr__(self) -> str:
+        return f"<Program {self._first.driver.handle:#x} in {self._context!r}>"
+
+
+class Function(NamedTuple):
+    """A kernel as it is loaded in one place."""
+
+    driver: KernelDriver
+    handle: Owned
+
+
+class NativeKernel:
+    """A function of a `Program`, for `parallel_for` and `single_task`."""
+
+    def __init__(self, program: Program, functions: dict[Place, Function]) -> None:
+        self._program = program
+        self._functions = functions
+        self._first = next(iter(functions.values()))
+
+    @property
+    def program(self) -> Program:
+        return self._program
+
+    @property
+    def backend(self) -> Backend:
+        return self._program.backend
+
+    @property
+    def name(self) -> str:
+        return self._first.driver.name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NativeKernel) and _key(self._first) == _key(other._first)
+
+    def __hash__(self) -> int:
+        return hash(_key(self._first))
+
+    def __repr__(self) -> str:
+        return f"<NativeKernel {self.name} of {self.backend}>"
+
+
+def _key(loaded: Module | Function) -> Key:
+    return loaded.handle.record.key
+
+
+def native_work(lane: Lane, size: Any, kernel: NativeKernel, arguments: Sequence[object]) -> Work:
+    place = lane.place
+    function = kernel._functions.get(place)
+    if function is None:
+        error = BackendMismatchError if kernel.backend != place.device.backend else ArgumentError
+        raise error(
+            f"the kernel {kernel.name} is loaded in {kernel.program.context!r}, which is not this "
+            f"queue's context on {place.device.selector}: build the program for queue.context"
+        )
+    declared = function.driver.parameters
+    if declared is not None and len(declared) != len(arguments):
+        raise ArgumentError(
+            f"the kernel {kernel.name} takes {len(declared)} arguments, and got {len(arguments)}"
+        )
+    block = bytearray()
+    parameters = []
+    views: dict[int, View] = {}
+    for index, value in enumerate(arguments):
+        parameter = None if declared is None else declared[index]
+        try:
+            if foreign.is_array(value, place):
+                views[index] = _checked_view(value, lane)
+                data, kind = _address(views[index], place), "pointer"
+            else:
+                data, kind = _scalar(value, parameter)
+            parameter = _fitted(parameter, data, kind, len(block))
+        except ArgumentError as error:
+            raise type(error)(f"argument {index + 1} of kernel {kernel.name}: {error}") from None
+        parameters.append(parameter)
+        block += bytes(parameter.offset - len(block)) + data
+
+    locations = {index: location(placed(view, place), place) for index, view in views.items()}
+    whole, local, grid, group = _geometry(size, function.driver, place)
+    launch = Launch(whole, grid, group, bytes(block), parameters, locations, local)
+    uses = [
+        (view, view._mode or (Mode.READ if _is_readonly(view) else Mode.READ | Mode.WRITE))
+        for view in views.values()
+    ]
+    return Work(
+        kernel.name,
+        (lambda lane: lane.driver.launch(function.driver, launch)) if math.prod(whole) else None,
+        uses=merged(uses),
+        producers=producers_of(place, views.values()),
+        resources=[kernel],
+    )
+
+
+def _is_readonly(view: View) -> bool:
+    return (view._ledger or view._storage).readonly
+
+
+def _checked_view(value: object, lane: Lane) -> View:
+    view = foreign.view_of(value, lane)
+    lane.place.check_reach(placed(view, lane.place))
+    if not view._contiguous:
+        raise ArgumentError(
+            f"a native kernel gets only an array's address, so strides of {view.strides} would be "
+            "lost: pass a copy in C order, from queue.array()"
+        )
+    return view
+
+
+def _address(view: View, place: Place) -> bytes:
+    return struct.pack("P", location(placed(view, place), place).address)
+
+
+def _scalar(value: object, parameter: Parameter | None) -> tuple[bytes, str | None]:
+    """Give a value's bytes and kind. Python's own numbers take the parameter's size."""
+    if isinstance(value, np.generic):
+        return value.tobytes(), {"f": "float", "i": "int", "u": "int"}.get(value.dtype.kind)
+    if value is None:
+        return struct.pack("P", 0), "pointer"
+    if isinstance(value, bytes):
+        return value, None
+    if not isinstance(value, int | float):
+        raise ArgumentError(
+            f"a {type(value).__name__} is not a number, an array, a buffer, bytes or None"
+        )
+    if parameter is None:
+        raise ArgumentError(
+            f"the driver does not tell this kernel's signature, so {value!r} has no size: "
+            "pass a NumPy scalar, such as np.int32(n)"
+        )
+    try:
+        if isinstance(value, int) and parameter.kind != "float":
+            return value.to_bytes(parameter.size, "little", signed=value < 0), None
+        return struct.pack(_FLOAT_FORMATS[parameter.size], value), "float"
+    except (OverflowError, KeyError):
+        raise ArgumentOverflowError(
+            f"{value!r} does not fit the parameter's {parameter.size} bytes"
+        ) from None
+
+
+def _fitted(parameter: Parameter | None, data: bytes, kind: Any, end: int) -> Parameter:
+    if parameter is None:
+        alignment = math.gcd(len(data), 16)
+        return Parameter(end + -end % alignment, len(data), kind)
+    if len(data) != parameter.size or (kind and parameter.kind and kind != parameter.kind):
+        raise ArgumentError(
+            f"the parameter is {_named(parameter.kind, parameter.size)}, "
+            f"and the argument is {_named(kind, len(data))}"
+        )
+    return parameter._replace(kind=parameter.kind or kind)
+
+
+def _named(kind: str | None, size: int) -> str:
+    return f"{'an' if kind == 'int' else 'a'} {kind or 'value'} of {size} bytes"
+
+
+def _geometry(size: Any, driver: KernelDriver, place: Place) -> tuple[Any, Any, Any, Any]:
+    """Give the global and local sizes, the grid and the block. They cover the range exactly."""
+    limit = min(place.device.max_group_size, driver.max_group_size or place.device.max_group_size)
+    local = size.local_size if isinstance(size, NDRange) else None
+    whole = size.global_size if local else extents(1 if size is None else size)
+    if local is None:
+        room = min(limit, _GROUP_SIZE)
+        block = []
+        for extent, most in zip(reversed(whole), (room, room, 64), strict=False):
+            block.append(next(n for n in range(min(room, most), 0, -1) if extent % n == 0))
+            room //= block[-1]
+    elif math.prod(local) > limit:
+        raise ArgumentError(
+            f"a work-group of {local} has {math.prod(local)} items, and this kernel's limit on "
+            f"{place.device.selector} is {limit}"
+        )
+    else:
+        block = list(reversed(local))
+    grid = [extent // step for extent, step in zip(reversed(whole), block, strict=True)]
+    return whole, local, (*grid, 1, 1)[:3], (*block, 1, 1)[:3]

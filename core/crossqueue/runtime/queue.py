@@ -1,0 +1,300 @@
+"""Queues: where commands are submitted."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from crossqueue.backends import Backend
+from crossqueue.errors import ArgumentError, UnsupportedError
+from crossqueue.runtime import allocation, scheduler, transfers, waiting
+from crossqueue.runtime._native import Call, Step, event_of
+from crossqueue.runtime.array import Array
+from crossqueue.runtime.context import AsyncHandler, Context, checked_handler
+from crossqueue.runtime.device import Device
+from crossqueue.runtime.event import Event, steps_of
+from crossqueue.runtime.failures import Failure, FailureLog
+from crossqueue.runtime.graph import Graph
+from crossqueue.runtime.lane import Lane
+from crossqueue.runtime.launches import kernel_work
+from crossqueue.runtime.program import NativeKernel, native_work
+from crossqueue.runtime.selection import choose
+from crossqueue.runtime.specialise import Packer
+from crossqueue.runtime.tasks import task_work
+from crossqueue.runtime.trace import enabled as _tracing
+from crossqueue.runtime.work import Work
+
+DependsOn: TypeAlias = Iterable[Event] | Event | None
+
+MAX_LANES = 8
+"""How many native queues an out-of-order queue spreads its commands over."""
+
+_orders = itertools.count(1)
+
+
+class Queue(Packer):
+    """Runs commands on one device. Each command's method returns at once, with an `Event`.
+
+    `device` is a `Device`, a selector such as "cuda:0", or None for the best one allowed.
+
+    >>> q = Queue()
+    >>> x = q.empty(3, "int32")
+    >>> event = q.fill(x, 7)
+    >>> x.numpy()
+    array([7, 7, 7], dtype=int32)
+    """
+
+    def __init__(
+        self,
+        device: Device | str | None = None,
+        *,
+        context: Context | None = None,
+        in_order: bool = True,
+        profiling: bool = False,
+        async_handler: AsyncHandler | None = None,
+    ) -> None:
+        if not isinstance(context, Context | None):
+            raise ArgumentError(f"context is a Context, not {context!r}: see make_context")
+        chosen = context.devices[0] if context and device is None else choose(device)
+        context = context or chosen.default_context
+        place = context._place(chosen)
+        if profiling:
+            place.require("profiling", "profiling clock")
+        self._set_up(Lane.create(place), context, async_handler, in_order, profiling)
+
+    def _set_up(
+        self,
+        lane: Lane,
+        context: Context,
+        async_handler: AsyncHandler | None,
+        in_order: bool = True,
+        profiling: bool = False,
+    ) -> None:
+        super().__init__(lane)
+        self._context = context
+        self._async_handler = checked_handler(async_handler)
+        self._order = next(_orders) if in_order else 0
+        self._profiling = bool(profiling)
+        self._direct = not profiling and not _tracing
+        self._graph: Graph | None = None
+        self._failures = FailureLog()
+        self._turn = 0
+        lane.queue = self
+        protocol = lane.place.info.stream_protocol
+        if protocol is not None and not hasattr(Queue, protocol):
+            setattr(Queue, protocol, property(functools.partial(_stream_protocol, protocol)))
+
+    @property
+    def device(self) -> Device:
+        return self._place.device
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    @property
+    def backend(self) -> Backend:
+        return self._place.device.backend
+
+    @property
+    def in_order(self) -> bool:
+        return bool(self._order)
+
+    def empty(self, shape: Any, dtype: Any = "float64", kind: str = "device") -> Array:
+        """Allocate an array in "device", "host" or "shared" memory, with any contents."""
+        return allocation.empty(self._place, shape, dtype, kind)
+
+    def zeros(self, shape: Any, dtype: Any = "float64", kind: str = "device") -> Array:
+        """Allocate an array of zeros."""
+        return allocation.full(self, shape, 0, dtype, kind)
+
+    def full(self, shape: Any, value: Any, dtype: Any = None, kind: str = "device") -> Array:
+        """Allocate an array of one value, by default of the dtype that NumPy would give it."""
+        return allocation.full(self, shape, value, dtype, kind)
+
+    def array(self, obj: Any, dtype: Any = None, kind: str = "device") -> Array:
+        """Copy any array, or what NumPy makes one of, into a new array in C order."""
+        return allocation.array(self, obj, dtype, kind)
+
+    def asarray(self, obj: Any, copy: bool | None = None) -> Array:
+        """Share an array's memory where the device reaches it, or else copy unless `copy=False`."""
+        return allocation.asarray(self, obj, copy)
+
+    def copy(self, dst: Any, src: Any, *, depends_on: DependsOn = None) -> Event:
+        """Copy between arrays or buffers of one shape and dtype, wherever they are."""
+        destination, source = self._view(dst), self._view(src)
+        work = transfers.copy_work(self._place, destination, source)
+        writes = transfers.pending_writes(source) if source._ledger is None else []
+        return self._submit(work, steps_of(depends_on) + writes)
+
+    def fill(self, dst: Any, value: Any, *, depends_on: DependsOn = None) -> Event:
+        """Set each element of an array or a buffer."""
+        work = transfers.fill_work(self._place, self._view(dst), value)
+        return self._submit(work, steps_of(depends_on))
+
+    def marker(self, *, depends_on: DependsOn = None) -> Event:
+        """Give an event that ends after `depends_on`, and after all commands so far."""
+        earlier = [] if self._order or self._graph else self._frontier.steps()
+        return self._submit(Work("marker"), steps_of(depends_on) + earlier)
+
+    def host_task(
+        self,
+        fn: Callable[..., object],
+        *args: object,
+        interop: bool = False,
+        depends_on: DependsOn = None,
+    ) -> Event:
+        """Call `fn(*args)` on a worker thread, with buffers and accessors as NumPy arrays.
+
+        With `interop`, it is `fn(ih, *args)`, the data stays on the device, and `fn` must wait for
+        the native work that it starts.
+        """
+        work = task_work(self._lanes[0], fn, args, "interop" if interop else "host")
+        return self._submit(work, steps_of(depends_on))
+
+    def native_command(
+        self, fn: Callable[..., object], *args: object, depends_on: DependsOn = None
+    ) -> Event:
+        """Call `fn(ih, *args)`, which enqueues work on `ih.get_native_queue()` and returns."""
+        return self._submit(task_work(self._lanes[0], fn, args, "native"), steps_of(depends_on))
+
+    @contextlib.contextmanager
+    def record(self) -> Iterator[Graph]:
+        """Put the commands of a `with` block into a graph, and run none of them."""
+        if self._graph is not None:
+            raise UnsupportedError("the queue is recording already: end that `with` block first")
+        actor = waiting.local.actor
+        direct = self._direct
+        graph = Graph(self)
+        try:
+            self._graph, self._direct = graph, False
+            actor.recording += 1
+            yield graph
+        except BaseException:
+            graph._abandon()
+            raise
+        finally:
+            actor.recording -= 1
+            self._graph, self._direct = None, direct
+        graph._complete()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Queue) and self._lanes[0] is other._lanes[0]
+
+    def __hash__(self) -> int:
+        return hash(self._lanes[0])
+
+    def __reduce__(self) -> Any:
+        raise ArgumentError("a Queue cannot be pickled: make one in each process")
+
+    def __repr__(self) -> str:
+        traits = ["in order" if self._order else "out of order"]
+        traits += ["profiling"] if self._profiling else []
+        return f"<Queue on {self.device.selector}: {', '.join(traits)}>"
+
+    def _submit(self, work: Work, after: list[Step]) -> Event:
+        if self._graph is not None:
+            step = self._graph._add(work, after)
+        else:
+            step = scheduler.submit(self, work, after)
+        event: Event = event_of(step, self._place)
+        event._on_host = work.on_host
+        return event
+
+    def _submit_call(self, call: Call, depends_on: DependsOn) -> Event:
+        return self._submit(kernel_work(call, self._place), steps_of(depends_on))
+
+    def _launch_other(
+        self, size: object, kernel: object, args: tuple[object, ...], depends_on: DependsOn
+    ) -> Event:
+        if not isinstance(kernel, NativeKernel):
+            remedy = "mark the function @crossqueue.kernel" if callable(kernel) else (
+                "the order is parallel_for(size, kernel, *args)"
+            )  # fmt: skip
+            shown = getattr(kernel, "__name__", f"a {type(kernel).__name__}")
+            raise ArgumentError(f"{shown} is not a kernel: {remedy}")
+        return self._submit(native_work(self._lanes[0], size, kernel, args), steps_of(depends_on))
+
+    def _wait(self) -> None:
+        own = self._lanes[0]
+        if self._graph is not None or own.capturing():
+            raise UnsupportedError(
+                "the queue's commands are only being recorded, so there is nothing to wait for: "
+                "wait after the graph's launch"
+            )
+        self._place.check()
+        for step in self._frontier.steps() + ([own.marker()] if own.exposed else []):
+            waiting.wait(step)
+        self._place.check()
+        self._troubled = False
+        errors = self._failures.collect()
+        handler = self._async_handler or self._context._async_handler
+        if errors and handler is not None:
+            handler(errors)
+        elif errors:
+            raise errors[0] if len(errors) == 1 else BaseExceptionGroup("commands failed", errors)
+
+    def _note_failure(self, *failures: Failure, own: bool = False) -> None:
+        self._failures.add(failures, own=own)
+        self._troubled = True
+
+    def _lane_after(self, after: list[Step]) -> Lane:
+        """Choose the lane for a command: one that ends with a dependency needs no native wait."""
+        if self._order:
+            return self._lanes[0]
+        for lane in self._lanes:
+            if lane.tail is not None and lane.tail in after:
+                return lane
+        return self._spare_lane()
+
+    def _spare_lane(self) -> Lane:
+        lanes = self._lanes
+        self._turn = (self._turn + 1) % len(lanes)
+        for lane in lanes[self._turn :] + lanes[: self._turn]:
+            if lane.tail is not None:
+                lane.sweep()
+            if lane.tail is None:
+                return lane
+        if len(lanes) < MAX_LANES:
+            lanes.append(lane := Lane.create(self._place))
+            return lane
+        return lanes[self._turn]
+
+    def _exposed_lane(self) -> Lane:
+        """Give the one native queue to somebody else, with every command so far in it."""
+        if not self._order:
+            raise UnsupportedError(
+                "an out-of-order queue has no one native handle: use an in-order queue, "
+                "or native_command"
+            )
+        lane = self._lanes[0]
+        lane.check()
+        lane.expose()
+        task = waiting.local.actor.task
+        if lane.exposed and (task is None or getattr(task, "queue", None) is not self):
+            for step in self._frontier.steps():
+                waiting.wait_until_issued(step)
+        return lane
+
+
+def _stream_protocol(name: str, queue: Queue) -> Callable[[], tuple[int, int]]:
+    if queue._place.info.stream_protocol != name:
+        raise AttributeError(f"a queue of {queue.backend} has no attribute {name!r}")
+    return lambda: (0, queue._exposed_lane().driver.handle)
+
+
+def queue_over(lane: Lane, context: Context, async_handler: AsyncHandler | None) -> Queue:
+    """Give a queue for a borrowed lane: the one that it has, if that would act the same."""
+    queue = lane.queue
+    same = queue is not None and queue._order and queue._context == context
+    if queue is not None and same:
+        if async_handler in (None, queue._async_handler) and (
+            context._async_handler in (None, queue._context._async_handler)
+        ):
+            return queue
+    other = Queue.__new__(Queue)
+    other._set_up(lane, context, async_handler)
+    return other

@@ -1,0 +1,180 @@
+"""From packed arguments to a signature, and on to code that is loaded in a place."""
+
+from __future__ import annotations
+
+import os
+import struct
+import threading
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from crossqueue.compiler.compiled import CompiledKernel
+from crossqueue.compiler.signature import (
+    ArgumentType,
+    ArrayType,
+    ConstType,
+    ReductionType,
+    ScalarType,
+    Signature,
+    TupleType,
+)
+from crossqueue.compiler.target import Target
+from crossqueue.errors import ArgumentError
+from crossqueue.language.kernel import Kernel
+from crossqueue.language.launching import OPERATIONS
+from crossqueue.runtime import _native, foreign, forking, trace
+from crossqueue.runtime._native import Mode, Specialisation, Tag, Trait, View, dtype_of
+from crossqueue.runtime.lane import Lane
+from crossqueue.runtime.ownership import Key, Owned
+from crossqueue.runtime.place import Place
+
+BOUNDS_VARIABLE = "CROSSQUEUE_CHECK_BOUNDS"
+MAX_SPECIALISATIONS = 1024
+"""For one kernel. Past it the oldest is dropped, and would come back from the cache."""
+_MAX_CONSTANT_DEPTH = 8
+
+_HEADER = struct.Struct("=QB???3I")
+_lock = threading.RLock()
+
+
+class Loaded:
+    """A compiled kernel's module and function. They are unloaded when this is dropped."""
+
+    def __init__(self, place: Place, compiled: CompiledKernel) -> None:
+        program, self.driver = place.driver.load(compiled)
+        backend = place.device.backend
+        key = Key(backend, "program", program.handle)
+        module = Owned(key, program.release, parent=place.handle)
+        key = Key(backend, "kernel", self.driver.handle)
+        self._handle = Owned(key, self.driver.release, parent=module)
+        # A kernel is often a global, and must not keep a context alive. The context's own
+        # release unloads the code.
+        module.parent = None
+
+
+class Packer(_native.QueueBase):
+    """Packs and specialises kernels' arguments for one place. The launch path calls all of this."""
+
+    _place: Place
+    _lanes: list[Lane]
+
+    def __init__(self, lane: Lane) -> None:
+        self._place = lane.place
+        self._lanes = [lane]
+
+    def _view(self, value: object) -> View:
+        return foreign.view_of(value, self._lanes[0])
+
+    def _constant_key(self, constants: list[object]) -> Hashable:
+        return tuple(_identity(value, 0) for value in constants)
+
+    def _specialise(
+        self, kernel: Kernel, key: Hashable, packed: bytes, constants: list[object]
+    ) -> Specialisation:
+        place = self._place
+        place.check()
+        signature = signature_of(packed, constants)
+        with trace.span(f"compile {kernel.name}", "compile", device=place.device.selector):
+            target = place.device._target
+            compiled = compile_for(kernel, signature, target)
+            with _lock:
+                loaded = None if target.interprets else place.programs.get(compiled.key)
+                if loaded is None:
+                    loaded = place.programs[compiled.key] = Loaded(place, compiled)
+                    place.recent.append(loaded)
+                code = Specialisation(compiled, loaded, _reduces(signature.arguments))
+                if len(kernel.specialisations) >= MAX_SPECIALISATIONS:
+                    del kernel.specialisations[next(iter(kernel.specialisations))]
+                kernel.specialisations[key] = code
+        return code
+
+    def _refuse_write(self, source: object) -> ArgumentError:
+        if isinstance(source, View) and source._mode == Mode.READ:
+            return ArgumentError(
+                "it is written, but is a read accessor: pass the buffer, or buffer.read_write()"
+            )
+        return ArgumentError("it is written, but the array is read-only: pass a writable copy")
+
+    def _blame(self, error: ArgumentError, kernel: Kernel, ndim: int, index: int) -> ArgumentError:
+        code = kernel.function.__code__
+        names = code.co_varnames[bool(ndim) : code.co_argcount]
+        name = repr(names[index]) if index < len(names) else f"number {index + 1}"
+        return type(error)(f"argument {name} of kernel {kernel.name}: {error}")
+
+
+def compile_for(
+    kernel: Kernel, signature: Signature, target: Target, *, listing: bool = False
+) -> CompiledKernel:
+    from crossqueue.compiler.pipeline import compile_kernel
+
+    value = os.environ.get(BOUNDS_VARIABLE, "").strip().lower()
+    if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise ArgumentError(f"{BOUNDS_VARIABLE} is 1 or 0, not {value!r}")
+    check = value in ("1", "true", "yes", "on")
+    return compile_kernel(kernel, signature, target, check_bounds=check, listing=listing)
+
+
+def signature_of(packed: bytes, constants: list[object]) -> Signature:
+    """Read the key that the launch path made."""
+    _, ndim, tuple_index, grouped, small, *local = _HEADER.unpack_from(packed)
+    entries = struct.iter_unpack("4B", packed[_HEADER.size :])
+    values = iter(constants)
+    arguments = tuple(_argument(entry, entries, values) for entry in entries)
+    return Signature(ndim, arguments, tuple_index, tuple(local[:ndim]) if grouped else None, small)
+
+
+def _argument(
+    entry: tuple[int, ...], entries: Iterator[tuple[int, ...]], constants: Iterator[Any]
+) -> ArgumentType:
+    tag, first, second, traits = entry
+    match tag:
+        case Tag.WEAK | Tag.STRONG:
+            return ScalarType(dtype_of(first), weak=tag == Tag.WEAK)
+        case Tag.CONSTANT:
+            return ConstType(next(constants))
+        case Tag.REDUCTION:
+            return ReductionType(dtype_of(first), OPERATIONS[second])
+        case Tag.TUPLE:
+            cls = next(constants)
+            items = [_argument(next(entries), entries, constants) for _ in range(first)]
+            return TupleType(tuple(items), cls)
+    return ArrayType(
+        dtype_of(first),
+        ndim=second,
+        layout="contiguous" if traits & Trait.CONTIGUOUS else (
+            "rows" if traits & Trait.ROWS else "strided"
+        ),
+        aligned=bool(traits & Trait.ALIGNED),
+        overlaps=bool(traits & Trait.OVERLAPS),
+    )  # fmt: skip
+
+
+def _reduces(arguments: tuple[ArgumentType, ...]) -> bool:
+    return any(
+        isinstance(each, ReductionType) or (isinstance(each, TupleType) and _reduces(each.items))
+        for each in arguments
+    )
+
+
+def _identity(value: object, depth: int) -> Hashable:
+    """Tell constants apart that Python finds equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        if depth == _MAX_CONSTANT_DEPTH:
+            raise ArgumentError(f"a Const tuple is nested at most {_MAX_CONSTANT_DEPTH} deep")
+        return type(value), tuple(_identity(item, depth + 1) for item in value)
+    if isinstance(value, float | complex | np.generic):
+        return type(value), np.asarray(value).tobytes()
+    if not isinstance(value, Hashable) or isinstance(value, View):
+        raise ArgumentError(
+            f"a Const argument is compiled in, so it cannot be a {type(value).__name__}: "
+            "pass a number, a string, a tuple, a dtype or a @func"
+        )
+    return type(value), value
+
+
+@forking.in_child
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()

@@ -1,0 +1,120 @@
+"""The timeline that `CROSSQUEUE_TRACE` names, in the Trace Event format that Perfetto opens."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from crossqueue.runtime import forking, housekeeper
+from crossqueue.runtime._native import Step
+
+if TYPE_CHECKING:
+    from crossqueue.runtime.lane import Lane
+    from crossqueue.runtime.scheduler import Command
+
+VARIABLE = "CROSSQUEUE_TRACE"
+MAX_EVENTS = 1_000_000
+
+_name = os.environ.get(VARIABLE, "").strip()
+_path = Path(_name).expanduser().absolute()
+enabled = bool(_name)
+
+_events: list[dict[str, Any]] = []
+_flows = itertools.count(1)
+_track_numbers = itertools.count(1)
+_tracks: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def span(name: str, category: str, **details: object) -> Iterator[None]:
+    """Show a `with` block on the calling thread's track."""
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        if enabled:
+            _slice(name, category, _thread_track(), start, time.perf_counter(), details)
+
+
+def host_command(command: Command, start: float) -> None:
+    _command(command.name, command.step, command.after, _thread_track(), start, time.perf_counter())
+
+
+def native_command(command: Command, lane: Lane, issued: float) -> None:
+    """Show a command that was just issued, once its device has told its times."""
+    step, name, after, finish = command.step, command.name, command.after, command.step.finish
+    track = _track(lane, f"queue on {lane.place.device.selector}")
+    if step.timing is not None and (lane.anchor is None or lane.tail is None):
+        lane.anchor = step.timing[0], issued
+    anchor = lane.anchor
+
+    def show(step: Step) -> None:
+        if finish is not None:
+            finish(step)
+        start = end = issued
+        if step.timing is not None and anchor is not None:
+            start, end = (anchor[1] + mark.driver.since(anchor[0].driver) for mark in step.timing)
+        _command(name, step, after, track, start, end)
+
+    step.finish = show
+
+
+def write() -> None:
+    """Write the file. `{pid}` in its name becomes the process's id."""
+    if not enabled or not _events:
+        return
+    try:
+        with open(str(_path).replace("{pid}", str(os.getpid())), "w", encoding="utf-8") as file:
+            json.dump({"traceEvents": _events, "displayTimeUnit": "ns"}, file)
+    except OSError as error:
+        housekeeper.report(f"{VARIABLE} names a file that cannot be written", error)
+
+
+def _command(name: str, step: Step, after: list[Step], track: int, start: float, end: float) -> None:
+    details = {"failed": True} if step.causes else {}
+    _slice(name, "command", track, start, end, details)
+    step.shown = track, start
+    for earlier in after:
+        if earlier.shown is not None and earlier.shown[0] != track:
+            flow = {"name": "dependency", "cat": "dependency", "id": next(_flows), "bp": "e"}
+            _add("s", *earlier.shown, **flow)
+            _add("f", track, start, **flow)
+
+
+def _slice(name: str, category: str, track: int, start: float, end: float, details: Any) -> None:
+    _add("X", track, start, name=name, cat=category, dur=(end - start) * 1e6, args=details)
+
+
+def _add(phase: str, track: int, seconds: float, **fields: object) -> None:
+    if len(_events) == MAX_EVENTS:
+        phase, fields = "i", {"name": f"the trace stops at {MAX_EVENTS} events", "s": "g"}
+    if len(_events) <= MAX_EVENTS:
+        _events.append({"ph": phase, "pid": os.getpid(), "tid": track, "ts": seconds * 1e6} | fields)
+
+
+def _thread_track() -> int:
+    return _track(threading.current_thread(), threading.current_thread().name)
+
+
+def _track(owner: object, name: str) -> int:
+    if owner not in _tracks:
+        _tracks[owner] = next(_track_numbers)
+        _add("M", _tracks[owner], 0, name="thread_name", args={"name": name})
+    return _tracks[owner]
+
+
+@forking.in_child
+def _after_fork() -> None:
+    """A child must not overwrite its parent's file."""
+    global enabled
+    enabled = enabled and "{pid}" in _name
+    _events.clear()
+    _tracks.clear()

@@ -1,0 +1,261 @@
+"""Random expressions for random kernels. NumPy itself is asked for the type of each.
+
+Every result is exact, so that runs can be compared bit for bit. Functions that may be a few ULP
+off are left out, and no inexact product reaches a sum, so fusing the two changes nothing.
+
+Where types join, the text is marked `JOIN[type](value)`. Only the oracle reads the mark.
+"""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from random import Random
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Kind: TypeAlias = type[Any]
+
+INTEGERS: list[Kind] = [
+    np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64,
+]  # fmt: skip
+FLOATS: list[Kind] = [np.float16, np.float32, np.float64]
+STRONG: list[Kind] = [np.bool, *INTEGERS, *FLOATS, np.int32, np.float32]
+WEAK: list[Kind] = [bool, int, float]
+
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
+    "//": operator.floordiv, "%": operator.mod, "&": operator.and_, "|": operator.or_,
+    "^": operator.xor, "<<": operator.lshift, ">>": operator.rshift,
+}  # fmt: skip
+_SYMBOLS = [*OPERATORS, "+", "+", "+", "-", "-", "*"]
+_COMPARISONS = ["<", "<=", ">", ">=", "==", "!=", "<", ">"]
+_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
+    "-": operator.neg, "+": operator.pos, "not ": operator.not_, "abs": abs,
+    "np.abs": np.abs, "np.sqrt": np.sqrt, "np.floor": np.floor, "np.rint": np.rint,
+    "np.isnan": np.isnan, "np.isfinite": np.isfinite, "np.sign": np.sign,
+}  # fmt: skip
+# None is a power of two, by which a division could become a product.
+_FRACTIONS = [0.1, 0.3, -0.7, 1.5, -2.5, 3.0, 7.25, 100.1, 1e-3]
+
+
+class Value(NamedTuple):
+    text: str
+    kind: Kind
+
+
+@dataclass
+class Scope:
+    """What can be named at one place in a kernel."""
+
+    variables: dict[str, Kind]
+    """None of them is a constant, which the compiler would fold or refuse to narrow."""
+    tables: dict[str, Kind]
+    """Arrays of one dimension, any element of which may be read."""
+    grids: dict[str, Kind]
+    """Arrays of the range's shape, of which the item may read its own element."""
+    coordinates: list[str]
+    """The parts of `index`, where they have names."""
+    fixed: set[str] = field(default_factory=set)
+    """Variables that a loop carries, which keep their types."""
+
+    def branch(self) -> "Scope":
+        return replace(
+            self, variables=dict(self.variables), tables=dict(self.tables), fixed=set(self.fixed)
+        )
+
+
+def spelt(kind: Kind) -> str:
+    return kind.__name__ if kind in WEAK else f"np.{kind.__name__}"
+
+
+def is_float(kind: Kind) -> bool:
+    return kind is float or kind in FLOATS
+
+
+def join(first: Kind, second: Kind) -> Kind:
+    if first in WEAK and second in WEAK:
+        return max(first, second, key=WEAK.index)
+    return np.result_type(first(1), second(1)).type
+
+
+def marked(text: str, kind: Kind) -> Value:
+    return Value(f"JOIN[{spelt(kind)}]({text})", kind)
+
+
+def cast(value: Value, kind: Kind) -> Value:
+    return Value(f"{spelt(kind)}({value.text})", kind)
+
+
+def result_kind(function: Callable[..., Any], *operands: Value) -> Kind | None:
+    """Give the type of a result, or None if NumPy refuses these operands."""
+    try:
+        with np.errstate(all="ignore"):
+            return type(function(*(operand.kind(1) for operand in operands)))
+    except TypeError:
+        return None
+
+
+class Expressions:
+    """Writes expressions. `call` writes a call of a helper, or gives None if there are enough."""
+
+    def __init__(self, random: Random, call: Callable[[Scope], Value | None]) -> None:
+        self._random = random
+        self._call = call
+
+    def value(self, scope: Scope, depth: int = 2) -> Value:
+        if depth <= 0:
+            return self._leaf(scope)
+        forms = {
+            self._binary: 10, self._function: 3, self._math: 2, self._cast: 3, self._choice: 3,
+            self._lookup: 2, self.comparison: 1, self._special: 1, self._helper: 1,
+        }  # fmt: skip
+        while True:
+            (form,) = self._random.choices(list(forms), list(forms.values()))
+            made = form(scope, depth - 1)
+            if made is not None:
+                return made
+
+    def typed(self, scope: Scope, kind: Kind, depth: int = 2) -> Value:
+        value = self.value(scope, depth)
+        return value if value.kind is kind else cast(value, kind)
+
+    def position(self, scope: Scope, extent: object, depth: int = 1) -> str:
+        """Write an integer from 0 up to `extent`, which is at most 100."""
+        value = self.value(scope, depth)
+        return f"{(cast(value, int) if is_float(value.kind) else value).text} % {extent}"
+
+    def condition(self, scope: Scope, depth: int = 1) -> str:
+        roll = self._random.random()
+        if roll < 0.25 and depth > 0:
+            word = self._random.choice(["and", "or", "and not"])
+            return f"({self.condition(scope, depth - 1)} {word} {self.condition(scope, depth - 1)})"
+        if roll < 0.55:
+            return f"{self.position(scope, self._random.choice([2, 3, 5]), depth)} == 1"
+        if roll < 0.62:
+            return self.value(scope, depth).text
+        return self.comparison(scope, depth).text
+
+    def comparison(self, scope: Scope, depth: int) -> Value:
+        left, right = self._operands(scope, depth)
+        text = f"{left.text} {self._random.choice(_COMPARISONS)} {right.text}"
+        kind = bool if left.kind in WEAK and right.kind in WEAK else np.bool
+        if self._random.random() < 0.15:
+            last = self._leaf(scope)
+            text += f" {self._random.choice(_COMPARISONS)} {last.text}"
+            return marked(text, kind if last.kind in WEAK else np.bool)
+        return Value(f"({text})", kind)
+
+    def literal(self, partner: Kind) -> Value:
+        """Write a constant that fits the type of its partner."""
+        roll = self._random.random()
+        if roll < (0.6 if is_float(partner) else 0.1):
+            return Value(f"({self._random.choice(_FRACTIONS)})", float)
+        if roll > 0.7 and (partner is int or partner in INTEGERS):
+            limits = np.iinfo(partner)
+            anywhere = self._random.randint(limits.min, limits.max)
+            number = self._random.choice([limits.min, limits.max, max(-1, limits.min), anywhere])
+            return Value(f"({number})", int)
+        powers = [] if is_float(partner) else [1, 2, 4, 8, 16, 32, 64]
+        return Value(str(self._random.choice([0, 3, 5, 7, 31, 63, 100, *powers])), int)
+
+    def own(self, scope: Scope, array: str, row: object = None) -> str:
+        """Write the item's own element of an array, or of one of its rows."""
+        prefix = [] if row is None else [str(row)]
+        roll = self._random.random()
+        if scope.coordinates and roll < 0.7:
+            return f"{array}[{', '.join(prefix + scope.coordinates)}]"
+        parts = scope.coordinates if scope.coordinates and roll < 0.85 else ["index"]
+        return array + "".join(f"[{part}]" for part in prefix + parts)
+
+    def _leaf(self, scope: Scope) -> Value:
+        if self._random.random() < 0.35:
+            name, kind = self._random.choice(list(scope.grids.items()))
+            return Value(self.own(scope, name), kind)
+        variables = list(scope.variables.items())
+        return Value(*self._random.choice(variables + variables[-3:] * 2))
+
+    def _operands(self, scope: Scope, depth: int) -> tuple[Value, Value]:
+        left = self.value(scope, depth)
+        roll = self._random.random()
+        if roll < 0.3:
+            right = self.literal(left.kind)
+        elif roll < 0.5:  # Without this, most results would soon be float64.
+            right = self.typed(scope, left.kind, depth)
+        else:
+            right = self.value(scope, self._random.randint(0, depth))
+        return (right, left) if self._random.random() < 0.3 else (left, right)
+
+    def _binary(self, scope: Scope, depth: int) -> Value | None:
+        left, right = self._operands(scope, depth)
+        symbol = self._random.choice(_SYMBOLS)
+        kind = result_kind(OPERATORS[symbol], left, right)
+        if kind is None:
+            return None
+        text = f"({left.text} {symbol} {right.text})"
+        if symbol == "*" and is_float(kind):
+            return marked(f"min({text}, limit)", kind)
+        return Value(text, kind)
+
+    def _function(self, scope: Scope, depth: int) -> Value | None:
+        operand = self.value(scope, depth)
+        if operand.kind in (int, np.bool, *INTEGERS) and self._random.random() < 0.2:
+            return Value(f"(~{operand.text})", operand.kind)
+        name = self._random.choice(list(_FUNCTIONS))
+        kind = result_kind(_FUNCTIONS[name], operand)
+        return None if kind is None else Value(f"({name}({operand.text}))", kind)
+
+    def _math(self, scope: Scope, depth: int) -> Value | None:
+        operand = self.value(scope, depth)
+        if operand.kind is np.bool:
+            return None
+        own = operand.kind if is_float(operand.kind) else float
+        kinds: dict[str, Kind] = {
+            "math.sqrt": own, "math.fabs": own, "math.isnan": bool, "math.isinf": bool,
+        }  # fmt: skip
+        if is_float(operand.kind):
+            kinds |= dict.fromkeys(["math.floor", "math.ceil", "math.trunc", "round"], int)
+        name = self._random.choice(list(kinds))
+        return Value(f"{name}({operand.text})", kinds[name])
+
+    def _cast(self, scope: Scope, depth: int) -> Value:
+        return cast(self.value(scope, depth), self._random.choice(STRONG + WEAK))
+
+    def _choice(self, scope: Scope, depth: int) -> Value:
+        left, right = self._operands(scope, depth)
+        kind = join(left.kind, right.kind)
+        form = self._random.choice(["if", "if", "min", "max", "and", "or"])
+        if form == "if":
+            return marked(f"{left.text} if {self.condition(scope, 0)} else {right.text}", kind)
+        if form in ("min", "max"):
+            return marked(f"{form}({left.text}, {right.text})", kind)
+        first = self._leaf(scope)  # A constant here would decide the matter while compiling.
+        second = self.value(scope, depth)
+        return marked(f"{first.text} {form} {second.text}", join(first.kind, second.kind))
+
+    def _lookup(self, scope: Scope, depth: int) -> Value:
+        name, kind = self._random.choice(list(scope.tables.items()))
+        if self._random.random() < 0.15:
+            return Value(f"{name}[{self._random.choice([0, -1])}]", kind)
+        return Value(f"{name}[{self.position(scope, f'len({name})', depth)}]", kind)
+
+    def _special(self, scope: Scope, depth: int) -> Value | None:
+        left, right, third = (self.value(scope, depth) for _ in range(3))
+        form = self._random.choice(["multiply-add", "power", "extreme"])
+        if form == "multiply-add":
+            kind = self._random.choice([np.float32, np.float64, float])
+            exact = " * ".join(cast(cast(value, np.int8), kind).text for value in (left, right))
+            return Value(f"({exact} + {third.text})", join(kind, third.kind))
+        if form == "power":
+            integer = left.kind is int or left.kind in INTEGERS
+            text = f"({left.text} ** {self._random.randint(2, 5)})"
+            return Value(text, left.kind) if integer else None
+        if left.kind in WEAK or right.kind in WEAK:
+            return None
+        kind = join(left.kind, right.kind)
+        text = f"np.{self._random.choice(['minimum', 'maximum'])}({left.text}, {right.text})"
+        # Of 0.0 and -0.0 either may be chosen, and adding 0.0 makes them one.
+        return Value(f"({text} + 0.0)" if is_float(kind) else text, kind)
+
+    def _helper(self, scope: Scope, depth: int) -> Value | None:
+        return self._call(scope)

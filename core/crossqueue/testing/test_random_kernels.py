@@ -1,0 +1,62 @@
+"""Seeded random kernels give, bit for bit, what their source gives as Python under NumPy.
+
+CROSSQUEUE_TEST_KERNELS is how many to run, and CROSSQUEUE_TEST_SEED the first one's seed.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue.testing._random_kernels import make_case
+from crossqueue.testing._random_oracle import differences, expected
+
+BATCH = 5
+FIRST = int(os.environ.get("CROSSQUEUE_TEST_SEED", "").strip() or 0)
+COUNT = int(os.environ.get("CROSSQUEUE_TEST_KERNELS", "").strip() or 25)
+SEEDS = range(FIRST, FIRST + COUNT)
+
+
+def problems_of(case, queue):
+    wanted = expected(case)
+    try:
+        return differences(case.run(queue), wanted)
+    except xq.Error as error:
+        return [f"{type(error).__name__}: {error}"]
+
+
+def report(case, problems):
+    lines = case.source.splitlines()
+    return "\n".join(
+        [
+            f"seed {case.seed}, size {case.size}, local size {case.local_size}; to run it alone, "
+            f"set CROSSQUEUE_TEST_SEED={case.seed} CROSSQUEUE_TEST_KERNELS=1",
+            *problems,
+            *(f"{number:4} {line}" for number, line in enumerate(lines, 1)),
+        ]
+    )
+
+
+@pytest.mark.needs("fp64")
+@pytest.mark.parametrize(
+    "seeds",
+    [SEEDS[first : first + BATCH] for first in range(0, COUNT, BATCH)],
+    ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}",
+)
+def test_random_kernels_agree_with_numpy(queue, seeds):
+    reports = []
+    for case in map(make_case, seeds):
+        if problems := problems_of(case, queue):
+            reports.append(report(case, problems))
+    if reports:
+        pytest.fail("\n\n".join(reports), pytrace=False)
+
+
+@pytest.mark.parametrize(
+    ("got", "right", "agree"),
+    [(0.0, -0.0, False), (1.0, np.nextafter(1, 2), False), (np.nan, 1.0, False),
+     (np.nan, -np.nan, True)],
+)  # fmt: skip
+def test_the_comparison_forgives_only_the_bits_of_a_nan(got, right, agree):
+    assert (differences({"x": np.array([got])}, {"x": np.array([right])}) == []) == agree

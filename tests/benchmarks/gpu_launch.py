@@ -1,0 +1,398 @@
+"""What it costs to launch and to copy on an NVIDIA GPU, beside C and the Python peers.
+
+    python tests/benchmarks/gpu_launch.py [--json FILE]
+
+Needs a C compiler, PyTorch, CuPy, Triton, numba-cuda and cuda.core. The contenders of a row take
+turns, each turn's result is checked, and the first contender is the row's baseline.
+"""
+
+import argparse
+import ctypes
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import cuda.core
+import cupy
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from cuda.pathfinder import load_nvidia_dynamic_lib
+from rich.console import Console
+from rich.table import Table
+
+import crossqueue as xq
+
+ROUNDS = 11
+N = 256
+LAUNCHES = 3000
+GRAPH_KERNELS = 100
+COPY_BYTES = 2**27
+
+CUDA_SOURCE = """
+extern "C" __global__ void triad(float *out, const float *x, const float *y, float a) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    out[i] = y[i] + a * x[i];
+}
+"""
+
+C_SOURCE = """
+#include <stddef.h>
+int cuLaunchKernel(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                   void *, void **, void **);
+int cuStreamSynchronize(void *);
+int cuStreamBeginCapture_v2(void *, int);
+int cuStreamEndCapture(void *, void **);
+int cuGraphInstantiateWithFlags(void **, void *, unsigned long long);
+int cuGraphLaunch(void *, void *);
+
+int launch(void *kernel, void *stream, float *out, float *x, float *y, int count, int wait) {
+    float a = 2;
+    void *parameters[] = {&out, &x, &y, &a};
+    int status = 0;
+    while (count--) {
+        status |= cuLaunchKernel(kernel, 1, 1, 1, 256, 1, 1, 0, stream, parameters, NULL);
+        if (wait) status |= cuStreamSynchronize(stream);
+    }
+    return status;
+}
+
+int record(void *kernel, void *stream, float *out, float *x, float *y, int count, void **result) {
+    void *graph;
+    return cuStreamBeginCapture_v2(stream, 0) || launch(kernel, stream, out, x, y, count, 0)
+        || cuStreamEndCapture(stream, &graph) || cuGraphInstantiateWithFlags(result, graph, 0);
+}
+
+int replay(void *graph, void *stream, int count) {
+    int status = 0;
+    while (count--) status |= cuGraphLaunch(graph, stream);
+    return status;
+}
+"""
+
+
+@xq.kernel
+def triad(i, out, x, y, a):
+    out[i] = y[i] + a * x[i]
+
+
+@triton.jit
+def triton_triad(out, x, y, a):
+    i = tl.arange(0, 256)
+    tl.store(out + i, tl.load(y + i) + a * tl.load(x + i))
+
+
+def numba_cuda():
+    np.row_stack = np.vstack  # numba-cuda 0.30 needs this name, which NumPy 2.5 dropped
+    from numba import cuda
+
+    @cuda.jit
+    def numba_triad(out, x, y, a):
+        i = cuda.grid(1)
+        out[i] = y[i] + a * x[i]
+
+    return cuda, numba_triad
+
+
+class Contender(NamedTuple):
+    run: Callable[[int], object]
+    """Does the work this many times."""
+    take: Callable[[], np.ndarray]
+    """Gives the result, and clears it for the next turn."""
+
+
+class Row(NamedTuple):
+    name: str
+    count: int
+    expected: np.ndarray
+    contenders: dict[str, Contender]
+    nbytes: int = 0
+
+
+def succeed(status):
+    if status:
+        raise RuntimeError(f"a CUDA call failed with {status}")
+
+
+def build_c():
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / "launch.so"
+        command = ["cc", "-O2", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+        subprocess.run(command, input=C_SOURCE, text=True, check=True)
+        ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+        return ctypes.CDLL(library)
+
+
+class Launches:
+    """One small triad in every contender's spelling. Each loop is as a user would write it."""
+
+    def __init__(self, queue):
+        self.queue = queue
+        self.host = np.random.default_rng(0).integers(1, 100, (2, N)).astype("float32")
+        self.expected = self.host[1] + 2 * self.host[0]
+        self.tensors = [
+            torch.zeros(N, device="cuda"),
+            *map(torch.Tensor.cuda, map(torch.tensor, self.host)),
+        ]
+        self.c = build_c()
+        self.kernel = xq.build_program(queue.context, CUDA_SOURCE)["triad"]
+        self.stream = torch.cuda.current_stream()
+        handles = [xq.get_native(self.kernel), self.stream.cuda_stream]
+        handles += [tensor.data_ptr() for tensor in self.tensors]
+        self.c_arguments = [ctypes.c_void_p(handle) for handle in handles]
+
+    def take(self):
+        result = self.tensors[0].cpu().numpy()
+        self.tensors[0].zero_()
+        return result
+
+    def from_c(self, wait):
+        return Contender(lambda n: succeed(self.c.launch(*self.c_arguments, n, wait)), self.take)
+
+    def crossqueue(self, wait, queue, arguments, take):
+        out, x, y = arguments
+
+        def run(count):
+            for _ in range(count):
+                queue.parallel_for(N, triad, out, x, y, 2.0)
+
+        def run_and_wait(count):
+            for _ in range(count):
+                queue.parallel_for(N, triad, out, x, y, 2.0).wait()
+
+        return Contender(run_and_wait if wait else run, take)
+
+    def own(self, make):
+        out, x, y = map(make, [np.zeros(N, "float32"), *self.host.copy()])
+
+        def take():
+            result = out.numpy()
+            self.queue.fill(out, 0).wait()
+            return result
+
+        return (out, x, y), take
+
+    def arrays(self, wait=False):
+        return self.crossqueue(wait, self.queue, *self.own(self.queue.array))
+
+    def buffers(self):
+        return self.crossqueue(False, self.queue, *self.own(xq.Buffer))
+
+    def on_tensors(self):
+        return self.crossqueue(False, xq.queue_for(self.tensors[0]), self.tensors, self.take)
+
+    def pytorch(self, wait=False):
+        out, x, y = self.tensors
+
+        def run(count):
+            for _ in range(count):
+                torch.add(y, x, alpha=2.0, out=out)
+                if wait:
+                    self.stream.synchronize()
+
+        return Contender(run, self.take)
+
+    def triton(self, wait):
+        out, x, y = self.tensors
+
+        def run(count):
+            for _ in range(count):
+                triton_triad[(1,)](out, x, y, 2.0)
+                if wait:
+                    self.stream.synchronize()
+
+        return Contender(run, self.take)
+
+    def cupy(self, wait):
+        kernel = cupy.RawKernel(CUDA_SOURCE, "triad")
+        arguments = (*map(cupy.from_dlpack, self.tensors), np.float32(2))
+        stream = cupy.cuda.Stream(non_blocking=True)
+
+        def run(count):
+            with stream:
+                for _ in range(count):
+                    kernel((1,), (N,), arguments)
+                    if wait:
+                        stream.synchronize()
+
+        return Contender(run, self.take)
+
+    def cuda_core(self, wait):
+        device = cuda.core.Device()
+        device.set_current()
+        stream = device.create_stream()
+        options = cuda.core.ProgramOptions(arch=f"sm_{device.arch}")
+        kernel = cuda.core.Program(CUDA_SOURCE, "c++", options).compile("cubin").get_kernel("triad")
+        config = cuda.core.LaunchConfig(grid=1, block=N)
+        out, x, y = (tensor.data_ptr() for tensor in self.tensors)
+        a = np.float32(2)
+
+        def run(count):
+            for _ in range(count):
+                cuda.core.launch(stream, config, kernel, out, x, y, a)
+                if wait:
+                    stream.sync()
+
+        return Contender(run, self.take)
+
+    def numba(self, wait):
+        numba, kernel = numba_cuda()
+        stream = numba.stream()
+        zeros = np.zeros(N, "float32")
+        out, x, y = map(numba.to_device, [zeros, *self.host])
+        configured, a = kernel[1, N, stream], np.float32(2)
+
+        def run(count):
+            for _ in range(count):
+                configured(out, x, y, a)
+                if wait:
+                    stream.synchronize()
+
+        def take():
+            result = out.copy_to_host()
+            out.copy_to_device(zeros)
+            return result
+
+        return Contender(run, take)
+
+    def graphs(self):
+        native = ctypes.c_void_p()
+        succeed(self.c.record(*self.c_arguments, GRAPH_KERNELS, ctypes.byref(native)))
+        arguments, take = self.own(self.queue.array)
+        with self.queue.record() as graph:
+            self.crossqueue(False, self.queue, arguments, take).run(GRAPH_KERNELS)
+
+        def replay_from_c(count):
+            succeed(self.c.replay(native, self.c_arguments[1], count))
+
+        def replay(count):
+            for _ in range(count):
+                graph.launch()
+
+        return {"C": Contender(replay_from_c, self.take), "crossqueue": Contender(replay, take)}
+
+    def rows(self):
+        for name, wait in (("launch, 4 arguments", False), ("launch and wait", True)):
+            everyone = {
+                "C": self.from_c(wait),
+                "crossqueue": self.arrays(wait),
+                "cuda.core": self.cuda_core(wait),
+                "CuPy": self.cupy(wait),
+                "PyTorch": self.pytorch(wait),
+                "Triton": self.triton(wait),
+                "numba-cuda": self.numba(wait),
+            }
+            yield Row(name, LAUNCHES // 3 if wait else LAUNCHES, self.expected, everyone)
+        pair = {"torch.add": self.pytorch(), "crossqueue": self.on_tensors()}
+        yield Row("launch on PyTorch's tensors", LAUNCHES, self.expected, pair)
+        pair = {"arrays": self.arrays(), "buffers": self.buffers()}
+        yield Row("launch with three buffers", LAUNCHES, self.expected, pair)
+        yield Row(f"graph of {GRAPH_KERNELS} kernels", 200, self.expected, self.graphs())
+
+
+def copy_row(queue, runtime, pinned, upload):
+    expected = np.random.default_rng(0).integers(0, 2**31, COPY_BYTES // 4, "int32")
+    device = queue.empty(expected.shape, "int32")
+    host = queue.empty(expected.shape, "int32", kind="host") if pinned else np.empty_like(expected)
+    view = np.asarray(host)
+    destination, source = (device, host) if upload else (host, device)
+    queue.copy(source, expected).wait()
+    pointers = [ctypes.c_void_p(xq.get_native(device)), ctypes.c_void_p(view.ctypes.data)]
+    if not upload:
+        pointers.reverse()
+
+    def memcpy(count):
+        for _ in range(count):
+            succeed(runtime.cudaMemcpy(*pointers, ctypes.c_size_t(COPY_BYTES), 1 if upload else 2))
+
+    def copy(count):
+        for _ in range(count):
+            queue.copy(destination, source).wait()
+
+    def take():
+        if upload:
+            result = device.numpy()
+            queue.fill(device, 0).wait()
+        else:
+            result = view.copy()
+            view[:] = 0
+        return result
+
+    name = f"copy {'to' if upload else 'from'} the GPU, {'pinned' if pinned else 'pageable'}"
+    contenders = {"cudaMemcpy": Contender(memcpy, take), "crossqueue": Contender(copy, take)}
+    return Row(name, 2, expected, contenders, COPY_BYTES)
+
+
+def measure(row):
+    """Give a record for each contender. The first round, which compiles, is not counted."""
+    samples = {name: [] for name in row.contenders}
+    for turn in range(ROUNDS + 1):
+        for name, contender in list(row.contenders.items())[:: 1 if turn % 2 else -1]:
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            contender.run(row.count)
+            torch.cuda.synchronize()
+            samples[name].append((time.perf_counter() - start) / row.count * 1e6)
+            if not np.array_equal(contender.take(), row.expected):
+                raise AssertionError(f"{name} is wrong in {row.name!r}")
+    baseline = statistics.median(next(iter(samples.values()))[1:])
+    for name, times in samples.items():
+        low, median, high = statistics.quantiles(times[1:], n=4)
+        yield {
+            "work": row.name,
+            "contender": name,
+            "microseconds": median,
+            "quartiles": [low, high],
+            "time_ratio": median / baseline,
+            "gigabytes_per_second": row.nbytes / median / 1e3 or None,
+        }
+
+
+def show(device, records):
+    columns = ("work", "contender", "µs", "quartiles", "time / baseline", "GB/s")
+    table = Table(*columns, title=f"{device}: medians of {ROUNDS} turns")
+    for record in records:
+        rate = record["gigabytes_per_second"]
+        table.add_row(
+            record["work"],
+            record["contender"],
+            f"{record['microseconds']:.2f}",
+            "{:.2f} to {:.2f}".format(*record["quartiles"]),
+            f"{record['time_ratio']:.2f}",
+            f"{rate:.1f}" if rate else "",
+        )
+    Console(width=120).print(table)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", "Grid size")  # Numba's advice against a grid of one block
+
+    queue = xq.Queue("cuda:0")
+    records = []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for row in Launches(queue).rows():
+            records += measure(row)
+    runtime = ctypes.CDLL(load_nvidia_dynamic_lib("cudart").abs_path)
+    for pinned in (True, False):
+        for upload in (True, False):
+            records += measure(copy_row(queue, runtime, pinned, upload))
+
+    show(queue.device.name, records)
+    if options.json:
+        options.json.write_text(
+            json.dumps({"device": queue.device.name, "rows": records}, indent=1)
+        )
+
+
+if __name__ == "__main__":
+    main()

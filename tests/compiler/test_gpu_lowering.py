@@ -1,0 +1,413 @@
+"""The GPU lowering, run on a small GPU made of this machine's threads.
+
+Its blocks, sub-groups and grids are tiny, so that short ranges reach what a real device meets only
+in huge ones: a cut grid, partial sub-groups, and more sub-groups than lanes.
+"""
+
+import ctypes
+import functools
+import itertools
+import linecache
+import math
+import os
+import random
+import threading
+
+import numpy as np
+import pytest
+from crossqueue.compiler.pipeline import translate
+
+import crossqueue as xq
+from crossqueue.compiler.llvm import codegen
+from crossqueue.compiler.signature import ArrayType, ReductionType, ScalarType, Signature
+from crossqueue.plugin.targets import GpuTarget, Job, Type, Value
+
+SEEDS = range(int(os.environ.get("CROSSQUEUE_TEST_TILED_KERNELS", "30")))
+KINDS = ("thread", "block", "threads", "blocks")
+LANES = 4
+
+running = threading.local()
+
+
+@ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_int, ctypes.c_uint32, ctypes.c_uint32)
+def instruction(number, first, second):
+    """Do what a GPU has instructions for."""
+    if number < len(KINDS):
+        return running.place[number][first]
+    if number == 4:
+        running.block.wait()
+        return 0
+    running.words[running.lane] = first
+    running.subgroup.wait()
+    word = running.words[second]
+    running.subgroup.wait()
+    return word
+
+
+class TinyGpu(GpuTarget):
+    backend = arch = "tiny"
+    traits = frozenset({"device"})
+    calling_convention = ""
+    global_space = local_space = 0
+    subgroup_size = LANES
+    max_group_size = 8
+    isolated = False
+
+    def __init__(self, shuffles=True, max_grid=(2**31 - 1, 2, 2)):
+        self.shuffles, self.max_grid = shuffles, max_grid
+
+    def do(self, out, number, first="i32 0", second="i32 0"):
+        address = ctypes.cast(instruction, ctypes.c_void_p).value
+        call = f"call i32 inttoptr (i64 {address} to ptr)(i32 {number}, {first}, {second})"
+        return Value(Type.U32, out.let(call))
+
+    def index(self, out, kind, axis):
+        return self.do(out, KINDS.index(kind), f"i32 {axis}")
+
+    def barrier(self, out):
+        self.do(out, 4)
+
+    def subgroup_barrier(self, out):
+        self.do(out, 5)
+
+    def shuffle(self, out, word, lane):
+        return self.do(out, 5, word, lane)
+
+    def job(self, text):
+        # LLVM takes an internal variable for one that no unknown function can change.
+        text = text.replace("= internal addrspace(0) global", "= global")
+        triple = codegen.binding().get_process_triple()
+        return Job(text, triple, passes=("O2",), level=0, relocation="pic")
+
+
+def describe(value, arrays):
+    """Give an argument's type and its slots."""
+    if isinstance(value, xq.Reduction):
+        return ReductionType(value.out.dtype, value.op), [value.out.ctypes.data]
+    if not isinstance(value, np.ndarray):
+        return ScalarType(np.dtype("int64"), True), [value]
+    layout = "rows" if value.strides[-1] == value.itemsize else "strided"
+    starts = (value.ctypes.data, *value.strides[:-1])
+    aligned = layout == "rows" and not any(start % 16 for start in starts)
+    overlaps = sum(np.may_share_memory(value, other) for other in arrays) > 1
+    layout = "contiguous" if value.flags.c_contiguous else layout
+    strides = [stride // value.itemsize for stride in value.strides]
+    type = ArrayType(value.dtype, value.ndim, layout, aligned, overlaps)
+    return type, [value.ctypes.data, *value.shape, *strides]
+
+
+def lay_out(geometry, size):
+    """Give the grid and the block, as `Geometry` describes them."""
+    extents = (*size[::-1], 1, 1, 1)[:3]
+    needed = [max(-(-n // items), 1) for n, items in zip(extents, geometry.items, strict=True)]
+    block = geometry.block
+    if block is None:
+        block, left = [], geometry.threads
+        for count in needed:
+            block.append(min(left, 1 << (count - 1).bit_length()))
+            left //= block[-1]
+        block[0] *= left
+    grid = [
+        min(-(-n // b), top) for n, b, top in zip(needed, block, geometry.max_grid, strict=True)
+    ]
+    return ([1, 1, 1] if 0 in size else grid), block
+
+
+def points(shape):
+    return [point[::-1] for point in np.ndindex(*shape[::-1])]
+
+
+def launch(size, kernel, *arguments, gpu=None, small=True):
+    """Run a kernel, and give its code."""
+    gpu = gpu or TinyGpu()
+    local_size = getattr(size, "local_size", None)
+    size = getattr(size, "global_size", size)
+    arrays = [value for value in arguments if isinstance(value, np.ndarray)]
+    types, slots = zip(*(describe(value, arrays) for value in arguments), strict=True)
+    signature = Signature(len(size), types, len(size) > 1 and not local_size, local_size, small)
+    if local_size:
+        gpu.max_group_size = 1024
+    code = gpu.generate(translate(kernel, signature, gpu).function, listing=True)
+
+    llvm = codegen.binding()
+    linker = llvm.create_lljit_compiler(use_jit_link=True)
+    builder = llvm.JITLibraryBuilder().add_object_img(code.binary).add_current_process()
+    library = builder.export_symbol(code.entry).link(linker, "kernel")
+    scratch = np.full(code.scratch_bytes + 64, 0xAB, np.uint8)
+    scratch[:64] = 0
+    slots = [*size, *itertools.chain(*slots), scratch.ctypes.data]
+    entry = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(slots))(library[code.entry])
+
+    grid, block = lay_out(code.geometry, size)
+    blocks = random.Random(0).sample(points(grid), math.prod(grid))
+    count = math.prod(block)
+    together = threading.Barrier(count, timeout=30)
+    subgroups = [
+        (threading.Barrier(min(LANES, count - first), timeout=30), [0xDEADBEEF] * LANES)
+        for first in range(0, count, LANES)
+    ]
+
+    def run_thread(flat, place):
+        running.block, running.lane = together, flat % LANES
+        running.subgroup, running.words = subgroups[flat // LANES]
+        for where in blocks:
+            running.place = place, where, block, grid
+            entry(*slots)
+            together.wait()
+
+    threads = [threading.Thread(target=run_thread, args=pair) for pair in enumerate(points(block))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not together.broken
+    assert not scratch[:64].any()
+    assert (scratch[max(code.scratch_bytes, 64) :] == 0xAB).all()
+    return code
+
+
+def aligned(values):
+    room = np.zeros(values.nbytes + 16, np.uint8)
+    array = room[-room.ctypes.data % 16 :][: values.nbytes].view(values.dtype).reshape(values.shape)
+    array[...] = values
+    return array
+
+
+def numbers(shape, dtype="int32", seed=0):
+    return aligned(np.random.default_rng(seed).integers(-50, 50, shape).astype(dtype))
+
+
+class TiledKernel:
+    """Writes a light kernel, with the branches, exits and neighbours that a tile must get right."""
+
+    def __init__(self, seed, ndim):
+        self.pick = random.Random(seed).choice
+        self.ids = "ijk"[:ndim]
+        self.here = ", ".join(self.ids)
+        self.lines = ["def kernel(index, a, out, again, hits, total):", f"    {self.here} = index"]
+        self.lines.append(f"    v = w = a[{self.here}]")
+        self.body(1, 2, ["return"])
+        self.lines.append(f"    out[{self.here}] += v - w")
+
+    def value(self):
+        own = f"{self.pick(['a', 'out', 'again'])}[{self.here}]"
+        return self.pick(["v", "w", "v + w", own, f"w - {own}", f"v ^ {own}"])
+
+    def condition(self):
+        id, other = self.pick(self.ids), self.value()
+        simple = [f"{id} % 3 == 1", f"{id} > 2", f"{other} > 0", "v & 1"]
+        first, second = self.pick(simple), self.pick(simple)
+        return self.pick([first, f"not ({first})", f"{first} and {second}", f"{first} or {second}"])
+
+    def body(self, indent, depth, exits):
+        for _ in range(self.pick([1, 2, 2])):
+            self.statement(indent, depth, exits)
+
+    def statement(self, indent, depth, exits):
+        def line(text, more=0):
+            self.lines.append("    " * (indent + more) + text)
+
+        kind, var = self.pick(range(11 if depth else 7)), self.pick("vw")
+        if kind == 0:
+            line(f"{var} = {self.value()}")
+        elif kind == 1:
+            line(f"{self.pick(['out', 'again'])}[{self.here}] = {self.value()}")
+        elif kind == 2:
+            line(f"if {self.condition()}:")
+            line(self.pick(exits), 1)
+        elif kind == 3:
+            line(self.pick(["total.combine(v)", f"atomic_add(hits, w & 7, {self.value()})"]))
+        elif kind < 7:
+            dim, step = self.pick(list(enumerate(self.ids)))[0], self.pick([-2, -1, 1, 1, 4])
+            moved = self.here.replace(self.ids[dim], f"{self.ids[dim]} + {step}")
+            line(f"if 0 <= {self.ids[dim]} + {step} < a.shape[{dim}]:")
+            line(f"{var} += a[{moved}]", 1)
+        elif kind < 10:
+            line(f"if {self.condition()}:")
+            self.body(indent + 1, depth - 1, exits)
+            if kind == 9:
+                line("else:")
+                self.body(indent + 1, depth - 1, exits)
+        else:
+            line("for _ in range(2):")
+            self.body(indent + 1, depth - 1, ["return", "break", "continue"])
+
+    def define(self, atomic_add):
+        source = "\n".join(self.lines) + "\n"
+        name = f"<tiled {hash(source)}>"
+        linecache.cache[name] = len(source), None, source.splitlines(True), name
+        names = {"atomic_add": atomic_add}
+        exec(compile(source, name, "exec"), names)
+        return names["kernel"]
+
+
+class Sum:
+    total = 0
+
+    def combine(self, value):
+        self.total += int(value)
+
+
+@functools.cache
+def run_tiled_kernel(seed):
+    choose = random.Random(seed).choice
+    shape = choose([(77,), (200,), (7, 16), (11, 21), (19, 48), (5, 3, 16), (9, 2, 7)])
+    dtype = choose(["int32", "int32", "int64", "int16"])
+    start, stop = choose([(0, 0), (0, 0), (0, 3), (1, 0)])
+    overlap, small = choose([True, False]), choose([True, True, False])
+    writer = TiledKernel(seed, len(shape))
+
+    def arguments():
+        wholes = [numbers(shape, dtype, seed + n) for n in range(3)]
+        a, out, again = (whole[..., start : shape[-1] - stop] for whole in wholes)
+        hits = np.zeros(8, "int64")
+        return [*wholes, hits], (a, out, out if overlap else again, hits)
+
+    (expected, views), total = arguments(), Sum()
+    plain = writer.define(np.add.at)
+    with np.errstate(over="ignore"):
+        for index in np.ndindex(views[0].shape):
+            plain(index if len(shape) > 1 else index[0], *views, total)
+
+    (found, views), result = arguments(), np.full(1, -1)
+    gpu = TinyGpu(max_grid=choose([(2**31 - 1, 2, 2), (2, 1, 1)]))
+    kernel = xq.kernel(writer.define(xq.atomic_add))
+    code = launch(views[0].shape, kernel, *views, xq.Reduction(result, "sum"), gpu=gpu, small=small)
+    return [*found, result], [*expected, [total.total]], code, "\n".join(writer.lines)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_tiles_agree_with_python(seed):
+    found, expected, _, source = run_tiled_kernel(seed)
+    for ours, pythons in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, pythons, source)
+
+
+def test_most_random_kernels_are_tiled():
+    tiled = [math.prod(run_tiled_kernel(seed)[2].geometry.items) > 1 for seed in SEEDS]
+    assert sum(tiled) > 0.8 * len(tiled)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float64", "complex64"])
+def test_each_size_of_element_is_copied_in_vectors(dtype):
+    @xq.kernel
+    def copy(i, a, out):
+        out[i] = a[i]
+
+    a, out = numbers(300, dtype), numbers(300, dtype, seed=1)
+    expected = np.concatenate([a[:291], out[291:]])
+    code = launch((291,), copy, a, out)
+    np.testing.assert_array_equal(out, expected)
+    assert code.geometry.items == (16 // a.itemsize, 1, 1)
+
+
+@pytest.mark.parametrize("small", [True, False])
+def test_an_item_that_is_switched_off_neither_loads_nor_divides(small):
+    @xq.kernel
+    def gather(i, index, x, out):
+        if index[i] >= 0:
+            out[i] = 1000 // x[index[i]]
+
+    x = aligned(np.arange(1, 9, dtype="int32"))
+    index, out = aligned(np.tile([3, -(2**28), 5, -(2**40)], 9)), numbers(36)
+    expected = np.where(index >= 0, 1000 // x[index % 8], out)
+    assert launch((36,), gather, index, x, out, small=small).geometry.items[0] > 1
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_index_arithmetic_may_leave_32_bits_on_its_way():
+    @xq.kernel
+    def detour(i, x, far, out):
+        passes = 0
+        for _ in range(2**31 - 5 - i, 2**31 - 1, 3):
+            passes += 1
+        for _ in range(-(2**63) + 4, -(2**63), -3):
+            passes += 100
+        out[i, 0] = x[(i + far) - far + (i * 2**32 >> 32) - i]
+        out[i, 1] = i + 2**31 - 2 > 2**31
+        out[i, 2] = passes
+
+    x, out = numbers(9), numbers((9, 3))
+    launch((9,), detour, x, 2**31 - 3, out)
+    passes = [200 + len(range(-5 - i, -1, 3)) for i in range(9)]
+    np.testing.assert_array_equal(out.T, [x, np.arange(9) > 2, passes])
+
+
+@pytest.mark.parametrize("shuffles", [True, False])
+@pytest.mark.parametrize("group", [(1,), (3,), (8,), (2, 5), (22,)])
+def test_collectives(shuffles, group):
+    @xq.kernel
+    def together(item, x, out):
+        flat, whole = item.local_id(0), item.group_id(0)
+        if len(group) == 2:
+            flat = flat * group[1] + item.local_id(1)
+        value = x[whole, flat]
+        out[0, whole, flat] = xq.group_reduce(value, "sum")
+        out[1, whole, flat] = xq.group_scan(np.float32(value), "max")
+        out[2, whole, flat] = xq.group_scan(value, "sum", inclusive=False)
+        out[3, whole, flat] = xq.group_broadcast(np.int8(value), count - 1)
+        if flat >= LANES:  # One sub-group stays out.
+            out[4, whole, flat] = xq.subgroup_shuffle(value, 0)
+            out[5, whole, flat] = xq.subgroup_any(value > 30)
+            out[6, whole, flat] = xq.subgroup_all(value > -30)
+
+    count = math.prod(group)
+    x, out = numbers((3, count), "int64"), np.zeros((7, 3, count), "int64")
+    size = xq.NDRange((3 * group[0], *group[1:]), group)
+    launch(size, together, x, out, gpu=TinyGpu(shuffles, (2, 2, 2)))
+    expected = np.zeros_like(out)
+    expected[0], expected[1] = x.sum(1, keepdims=True), np.maximum.accumulate(x, 1)
+    expected[2], expected[3] = x.cumsum(1) - x, x[:, -1:]
+    for first in range(LANES, count, LANES):
+        part = x[:, first : first + LANES]
+        votes = part[:, 0], (part > 30).any(1), (part > -30).all(1)
+        expected[4:, :, first : first + LANES] = np.array(votes)[..., None]
+    np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("group", [(2, 3, 2), (65, 1, 1)])
+def test_groups_past_the_grid_take_turns_with_local_memory(group):
+    @xq.kernel
+    def mirror(item, x):
+        tile = xq.local_array(group, "int32")
+        i, j, k = item.local_id(0), item.local_id(1), item.local_id(2)
+        place = item.global_id(0), item.global_id(1), item.global_id(2)
+        tile[i, j, k] = x[place] + item.group_id(1)
+        xq.barrier()
+        x[place] = tile[group[0] - 1 - i, j, group[2] - 1 - k]
+
+    x = numbers((2 * group[0], 3 * group[1], 2 * group[2]))
+    tiles = x.reshape(2, group[0], 3, group[1], 2, group[2])
+    expected = tiles[:, ::-1, :, :, :, ::-1] + np.arange(3)[:, None, None, None]
+    launch(xq.NDRange(x.shape, group), mirror, x, gpu=TinyGpu(max_grid=(1, 2, 1)))
+    np.testing.assert_array_equal(tiles, expected)
+
+
+@pytest.mark.parametrize(("size", "shuffles"), [(0, True), (1000, True), (1000, False)])
+def test_reductions(size, shuffles):
+    @xq.kernel
+    def statistics(i, x, least, total, any_large):
+        least.combine(x[i])
+        total.combine(x[i] + 2j)
+        any_large.combine(x[i] > 48)
+
+    x = numbers(1000, "float32")
+    results = np.ones(1, "float16"), np.ones(1, "complex128"), np.array([size == 0])
+    reductions = map(xq.Reduction, results, ("min", "sum", "max"))
+    launch((size,), statistics, x, *reductions, gpu=TinyGpu(shuffles, (11, 1, 1)))
+    x = x[:size]
+    assert [r[0] for r in results] == [x.min(initial=np.inf), (x + 2j).sum(), (x > 48).any()]
+
+
+def test_atomics_that_the_device_lacks_use_compare_and_swap():
+    @xq.kernel
+    def extremes(i, x, out, tickets):
+        tickets[i] = xq.atomic_add(out, 0, 1.0)
+        xq.atomic_min(out, 1, x[i])
+        xq.atomic_max(out, 2, x[i])
+        xq.atomic_max(out, 3, x[i] if i != 5 else np.nan)
+
+    x, out, tickets = numbers(90, "float32"), np.zeros(4, "float32"), numbers(90, "float32")
+    launch((90,), extremes, x, out, tickets)
+    np.testing.assert_array_equal(out, [90, x.min(), x.max(), np.nan])
+    assert sorted(tickets) == list(range(90))

@@ -1,0 +1,212 @@
+"""The PTX that kernels become. None of this needs a GPU."""
+
+import math
+import re
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue_cuda import target as ptx_target
+from crossqueue_cuda.target import PtxTarget
+
+HERE = Path(__file__).parent
+check = runpy.run_path(HERE / "assemble.py")["check"]
+subjects = SimpleNamespace(**runpy.run_path(HERE.parent / "benchmarks" / "gpu_subjects.py"))
+
+
+def zeros(shape, dtype="float32"):
+    """Give an array that is aligned, as a device's are."""
+    nbytes = math.prod(np.atleast_1d(shape)) * np.dtype(dtype).itemsize
+    room = np.zeros(nbytes + 16, "uint8")
+    return room[-room.ctypes.data % 16 :][:nbytes].view(dtype).reshape(shape)
+
+
+def compiled(size, kernel, *arguments, arch="sm_90", device=None):
+    """Give a kernel's PTX, which the assembler has accepted with nothing spilt."""
+    code = xq.compile(size, kernel, *arguments, backend="cuda", arch=arch)
+    [entry] = re.findall(r"\.entry (\S+)\(", code.assembly)
+    report = check(None, SimpleNamespace(binary=code.binary, entry=entry), device or arch)
+    assert " 0 bytes spill stores" in report
+    return code.assembly
+
+
+def accesses(ptx, kind):
+    """List the bytes in each load ("ld") or store ("st") of global memory."""
+    found = re.findall(rf"{kind}\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", ptx)
+    return [int(count or 1) * int(bits) // 8 for count, bits in found]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "complex64"])
+def test_the_triad_moves_16_bytes_at_a_time(dtype):
+    ptx = compiled(64, subjects.triad, *(zeros(64, dtype) for _ in range(3)), 3.0)
+    assert accesses(ptx, "ld").count(16) == 2
+    assert accesses(ptx, "st").count(16) == 1
+
+
+def test_overlapping_arrays_still_move_16_bytes_at_a_time():
+    a = zeros(64)
+    ptx = compiled(64, subjects.triad, a, zeros(64), a, 3.0)
+    assert accesses(ptx, "ld").count(16) == 2
+    assert accesses(ptx, "st").count(16) == 1
+
+
+def test_unaligned_views_have_many_loads_in_flight():
+    ptx = compiled(64, subjects.triad, *(zeros(65)[1:] for _ in range(3)), 3.0)
+    assert set(accesses(ptx, "ld")) == {4}
+    assert max(len(accesses(part, "ld")) for part in ptx.split("st.global")) >= 8
+
+
+@pytest.mark.parametrize(("kernel", "ndim"), [("five_point", 2), ("seven_point", 3)])
+def test_a_guarded_stencil_shares_loads_and_makes_them_all_first(kernel, ndim):
+    shape = (16,) * ndim
+    ptx = compiled(shape, getattr(subjects, kernel), zeros(shape), zeros(shape))
+    items = 4 * accesses(ptx, "st").count(16)
+    assert items >= 8
+    assert len(accesses(ptx, "ld")) < 1.5 * items
+
+
+def test_float32_code_has_no_double_instruction():
+    @xq.kernel
+    def halve(i, x):
+        x[i] = x[i] * 0.5 + math.exp(x[i]) / 3 + i
+
+    assert "f64" not in compiled(64, halve, zeros(64))
+    assert "f64" in compiled(64, halve, zeros(64, "float64"))
+
+
+def test_small_ranges_count_in_32_bits():
+    @xq.kernel
+    def row_sums(i, x, out):
+        total = 0.0
+        for k in range(x.shape[1]):
+            total += x[i, k]
+        out[i] = total
+
+    wide = r"setp\.\w+\.[sub]64|mul\.lo\.s64|mad\.lo\.s64"
+    assert not re.search(wide, compiled(8, row_sums, zeros((8, 8)), zeros(8)))
+    assert re.search(wide, compiled(2**31 + 8, row_sums, zeros((8, 8)), zeros(8)))
+
+
+@pytest.mark.parametrize("name", ["my_kernel", "add", "sin", "malloc", "WARP_SZ", "_", "größe"])
+def test_kernels_keep_their_names_where_ptx_allows(name):
+    def kernel(i, x):
+        x[i] = math.sin(x[i])
+
+    kernel.__name__ = kernel.__qualname__ = name
+    ptx = compiled(8, xq.kernel(kernel), zeros(8))
+    assert not name.isascii() or re.search(rf"\.entry {name}_?\(", ptx)
+
+
+@xq.kernel
+def everything(item, x, halves, brains, counts, total):
+    i = item.global_id(0)
+    tile = xq.local_array(40, "float64")
+    tile[item.local_id(0)] = math.tanh(x[i])
+    xq.barrier()
+    xq.atomic_add(tile, 0, xq.group_scan(x[i], "max"))
+    xq.atomic_min(counts, 0, xq.subgroup_any(x[i] > 0))
+    xq.atomic_add(x, 1, xq.subgroup_shuffle(tile[3], 2))
+    halves[i], brains[i] = brains[i], np.maximum(halves[i], np.float32(x[i]))
+    total.combine(x[i])
+
+
+@pytest.mark.parametrize(
+    ("arch", "version"),
+    [("sm_50", "6.0"), ("sm_61", "6.0"), ("sm_75", "6.3"), ("sm_80", "7.0"), ("sm_120", "8.7")],
+)
+def test_each_architecture_gets_the_oldest_ptx_that_has_it(arch, version):
+    arrays = (zeros(40, dtype) for dtype in ("float64", "float16", ml_dtypes.bfloat16, "int64"))
+    arguments = *arrays, xq.Reduction(zeros(1), "sum")
+    ptx = compiled(xq.NDRange(40, 40), everything, *arguments, arch=arch, device="sm_120")
+    assert f".version {version}\n.target {arch}\n" in ptx
+
+
+def test_architectures():
+    assert PtxTarget(" SM_90 ").arch == "sm_90"
+    assert PtxTarget.for_capability(8, 6).arch == "sm_86"
+    assert PtxTarget.for_capability(19, 0).arch == "sm_121"
+    for wrong in ("sm_91", "gfx90a", "", 90):
+        with pytest.raises(xq.ArgumentError, match=f"{wrong!r} is not a CUDA architecture.*sm_90"):
+            PtxTarget(wrong)
+
+
+def test_libdevice_is_looked_for_only_when_a_kernel_calls_it(monkeypatch, tmp_path):
+    from cuda import pathfinder
+
+    def missing(name):
+        raise pathfinder.BitcodeLibNotFoundError(name)
+
+    @xq.kernel
+    def wave(i, x, curved: xq.Const):
+        x[i] = math.cos(x[i]) if curved else math.sqrt(x[i])
+
+    monkeypatch.setenv("CROSSQUEUE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(pathfinder, "find_bitcode_lib", missing)
+    ptx_target._libdevice.cache_clear()
+    assert "sqrt.rn.f32" in compiled(8, wave, zeros(8), False)
+    with pytest.raises(xq.CompileError, match="pip install nvidia-nvvm"):
+        compiled(8, wave, zeros(8), True)
+
+
+def calling(function):
+    @xq.kernel
+    def foreign(i, x):
+        x[i] = function(x[i])
+
+    return foreign
+
+
+def test_foreign_code():
+    @xq.kernel
+    def foreign(i, x):
+        x[i] = xq.asm("ex2.approx.f32 $0, $1; // é\n", "=f,f", np.float32, rsqrt(x[i])) + clock()
+
+    rsqrt = xq.extern("__nv_rsqrtf", np.float32, np.float32)
+    clock = xq.extern("llvm.nvvm.read.ptx.sreg.clock", np.int32)
+    ptx = compiled(8, foreign, zeros(8))
+    assert all(part in ptx for part in ("rsqrt.approx", "ex2.approx.f32", "%clock"))
+
+
+@pytest.mark.parametrize(
+    ("symbol", "result"),
+    [
+        ("no_such_function", np.float32),
+        ("__nv_no_such_function", np.float32),
+        ("__nv_expf", np.float64),
+        ("llvm.no.such.intrinsic", np.float32),
+        ("llvm.amdgcn.rsq.f32", np.float32),
+        ("llvm.sqrt.f32", np.int32),
+        ("foreign", np.float32),
+    ],
+)
+def test_a_wrong_symbol_is_refused_with_its_place(symbol, result):
+    with pytest.raises(xq.CompileError, match=r"(?s)test_ptx\.py.*x\[i\] = function"):
+        compiled(8, calling(xq.extern(symbol, result, np.float32)), zeros(8))
+
+
+@pytest.mark.parametrize(
+    ("text", "constraints"), [("mov.b32 $0, $1;", "=x,x"), ("mov.b32 $0, $7;", "=f,f"), ("", "f")]
+)
+def test_wrong_assembly_is_refused_with_its_place(text, constraints):
+    @xq.kernel
+    def foreign(i, x):
+        x[i] = xq.asm(text, constraints, np.float32, x[i])
+
+    with pytest.raises(xq.CompileError, match=r"test_ptx\.py"):
+        compiled(8, foreign, zeros(8))
+
+
+def test_local_memory_that_collectives_push_past_the_limit_is_refused():
+    @xq.kernel
+    def full(item, x):
+        tile = xq.local_array(12 * 1024, "float32")
+        tile[item.local_id(0)] = x[0]
+        x[0] = xq.group_reduce(tile[1], "sum")
+
+    with pytest.raises(xq.CompileError, match="49152"):
+        compiled(xq.NDRange(64, 64), full, zeros(8))

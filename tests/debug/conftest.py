@@ -1,0 +1,8 @@
+import pytest
+
+import crossqueue as xq
+
+
+@pytest.fixture
+def debug():
+    return xq.Queue("debug")

@@ -1,0 +1,141 @@
+"""`build_program` from HIP C++ and from code objects, and modules that others loaded."""
+
+import struct
+
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue_hip.program import compile_source
+
+pytestmark = pytest.mark.backend("hip")
+
+SOURCE = """
+extern "C" __global__ void scale(float *x, signed char offset, float factor, long count) {
+    long i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count) x[i] = x[i] * factor + offset;
+}
+
+extern "C" __global__ void __launch_bounds__(64) reverse(int *x) {
+    __shared__ int tile[64];
+    tile[threadIdx.x] = x[threadIdx.x];
+    __syncthreads();
+    x[threadIdx.x] = tile[63 - threadIdx.x];
+}
+
+namespace space {
+template <typename T> __global__ void store(T *x) { *x = 7; }
+template __global__ void store<double>(double *);
+}
+"""
+
+_built = {}
+
+
+@pytest.fixture
+def arch(hip):
+    return hip.GetDeviceProperties(hip.GetDevice()).gcnArchName
+
+
+@pytest.fixture
+def code_object(arch):
+    if arch not in _built:
+        _built[arch] = compile_source(SOURCE.encode(), [], arch)
+    return _built[arch]
+
+
+def check_scale(queue, kernel):
+    x = queue.array(np.arange(100, dtype="float32"))
+    queue.parallel_for(xq.NDRange(128, 64), kernel, x, np.int8(-3), np.float32(2), np.int64(99))
+    np.testing.assert_array_equal(x.numpy(), [*(np.arange(99) * 2 - 3), 99])
+
+
+def bundle(code_objects):
+    """Lay code objects out as clang-offload-bundler does."""
+    names = {f"hipv4-amdgcn-amd-amdhsa--{arch}".encode(): code for arch, code in code_objects}
+    header = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(names))
+    body = b""
+    for name, code in names.items():
+        header += struct.pack("<3Q", 4096 + len(body), len(code), len(name)) + name
+        body += code
+    return header.ljust(4096, b"\0") + body
+
+
+def test_hip_source_runs(queue):
+    source = "\ufeff// é\r\n" + SOURCE.replace("7", "VALUE")
+    program = xq.build_program(queue.context, source, language=" HIP C++", options=["-DVALUE=9"])
+    check_scale(queue, program["scale"])
+    x = queue.array(np.arange(64, dtype="int32"))
+    queue.parallel_for(xq.NDRange(64, 64), program["reverse"], x)
+    assert x.numpy().tolist() == list(reversed(range(64)))
+    y = queue.zeros(1, "float64")
+    queue.parallel_for(1, program["space::store<double>"], y)
+    assert y.item() == 9
+    with pytest.raises(KeyError, match="missing"):
+        program["missing"]
+
+
+def test_code_objects_and_bundles_run(queue, arch, code_object):
+    check_scale(queue, xq.build_program(queue.context, code_object)["scale"])
+    bundled = bundle([("gfx900", b"another GPU's code"), (arch, code_object)])
+    check_scale(queue, xq.build_program(queue.context, bundled, language="code object")["scale"])
+
+
+def test_a_foreign_module_and_its_function_are_adopted(hip, queue, code_object):
+    module = hip.ModuleLoadData(code_object)
+    function = hip.ModuleGetFunction(module, b"scale")
+    program = xq.make_program("hip", module)
+    kernel = xq.make_kernel("hip", function, program=program)
+    assert (xq.get_native(program), xq.get_native(kernel)) == (int(module), int(function))
+    assert kernel.name == "scale"
+    check_scale(queue, kernel)
+    check_scale(queue, program["scale"])
+    del program, kernel
+    queue.context.trim()
+    hip.ModuleUnload(module)
+
+
+def test_launches_that_do_not_fit_are_refused(queue, code_object):
+    program = xq.build_program(queue.context, code_object)
+    x = queue.zeros(128, "int32")
+    for size, arguments, message in [
+        (64, (), "argument"),
+        (64, (x, x), "argument"),
+        (64, (np.int32(1),), "argument"),
+        (xq.NDRange(128, 128), (x,), "64"),
+        (xq.NDRange(2**32, 64), (x,), r"2\*\*32"),
+        (xq.NDRange((2**21, 64), (1, 64)), (x,), r"2\*\*21"),
+    ]:
+        with pytest.raises(xq.Error, match=message):
+            queue.parallel_for(size, program["reverse"], *arguments)
+    check_scale(queue, program["scale"])
+
+
+def test_a_compile_error_has_its_log(queue):
+    with pytest.raises(xq.CompileError, match="(?s)program.hip:2.*undeclared identifier 'oops'"):
+        xq.build_program(queue.context, "__global__ void f(int *x) {\n*x = oops; }")
+
+
+def test_bad_code_and_options_are_refused(queue, arch, code_object):
+    other_arch = compile_source(b"__global__ void f() {}", [], "gfx906")
+    with open("/bin/sh", "rb") as file:
+        host_program = file.read()
+    for code, options, message in [
+        (code_object[: len(code_object) // 2], {}, "not a whole AMDGPU code object"),
+        (code_object[:-8], {}, "not a whole AMDGPU code object"),
+        (code_object[:20], {}, "not a whole AMDGPU code object"),
+        (host_program, {}, "not a whole AMDGPU code object"),
+        (other_arch, {}, "is for gfx906"),
+        (bundle([("gfx906", other_arch)]), {}, "has no code for"),
+        (bundle([(arch, code_object)])[:6000], {}, "whole|cut short"),
+        (bundle([(arch, code_object)])[:40], {}, "cut short"),
+        (b"\0\1\2 text", {}, "binary"),
+        (SOURCE, {"language": "code object"}, "not a whole AMDGPU code object"),
+        (SOURCE, {"language": "ptx"}, "'ptx'"),
+        (SOURCE, {"options": ["--offload-arch=gfx9999"]}, "gfx9999"),
+        (SOURCE, {"options": ["--no-such-option"]}, "no-such-option"),
+        (SOURCE, {"options": ["-fgpu-rdc"]}, "gpu-rdc"),
+        (code_object, {"options": ["-O3"]}, "takes no options"),
+    ]:
+        with pytest.raises((xq.CompileError, xq.ArgumentError), match=message):
+            xq.build_program(queue.context, code, **options)

@@ -1,0 +1,129 @@
+"""Compiling for AMD GPUs, which needs ROCm and no device."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue_hip.target import ARCHITECTURES
+
+code_objects = pytest.importorskip("hip_rig.code_objects", reason="needs the HIP rig")
+
+X = np.zeros(256, "float32")
+
+
+def compile_for(arch, kernel, *arguments, size=256):
+    return xq.compile(size, kernel, *(arguments or [X]), backend="hip", arch=arch)
+
+
+@xq.kernel
+def everything(item, x, wide, counts):
+    i = item.global_id(0)
+    tile = xq.local_array(300, np.float32)
+    tile[i] = x[i]
+    xq.barrier()
+    x[i] = xq.subgroup_shuffle_xor(tile[255 - i], 1) + math.exp(x[i])
+    if xq.subgroup_any(x[i] > 0):
+        xq.atomic_add(wide, 0, math.log(wide[i]))
+        xq.atomic_max(counts, 0, xq.subgroup_size())
+
+
+def test_every_listed_architecture_compiles_and_links():
+    arguments = (X, X.astype("float64"), X.astype("int32"))
+    for arch in ARCHITECTURES:
+        try:
+            compiled = compile_for(arch, everything, *arguments, size=xq.NDRange(256, 256))
+        except xq.CompileError as error:
+            # These are newer than the rig's ROCm.
+            assert arch in ("gfx950", "gfx1153") and f"does not know {arch}" in str(error)
+            continue
+        _, kernel = code_objects.read(compiled.binary)
+        assert kernel[".group_segment_fixed_size"] == 1200
+        assert kernel[".wavefront_size"] == (64 if arch.startswith("gfx9") else 32)
+        assert "s_barrier" in compiled.assembly
+
+
+@xq.kernel
+def mark(i, x):
+    if xq.target.hip and xq.target.hiplike and xq.target.device and not xq.target.cuda:
+        x[i] = 1234.0 if xq.target.arch == "gfx90a" else 2.0
+
+
+def test_an_architecture_may_name_its_modes_in_any_case():
+    compiled = compile_for(" GFX90A:sramecc+:xnack- ", mark)
+    assert "0x449a4000" in compiled.assembly  # 1234.0
+    assert "global_store_dwordx4" in compiled.assembly
+
+
+@pytest.mark.parametrize("arch", ["gfx9999", "sm_90", "", "gfx942:turbo+", "gfx803"])
+def test_an_unknown_architecture_is_refused(arch):
+    with pytest.raises(xq.ArgumentError, match="not an AMD architecture.*gfx942"):
+        compile_for(arch, mark)
+
+
+def with_assembly(text, constraints):
+    @xq.kernel
+    def kernel(i, x):
+        x[i] = xq.asm(text, constraints, np.float32, math.sin(x[i]))
+
+    return kernel
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx1201"])
+def test_inline_assembly_is_assembled(arch):
+    compiled = compile_for(arch, with_assembly("v_ceil_f32 $0, $1", "=v,v"))
+    assert "v_ceil_f32" in compiled.assembly
+    elf, kernel = code_objects.read(compiled.binary)
+    assert elf["e_flags"] & 0xFF == code_objects.ARCHITECTURES[arch][0]
+    assert kernel[".max_flat_workgroup_size"] == 256 and not kernel[".uses_dynamic_stack"]
+
+
+def with_extern(name, argument_type=np.float32):
+    function = xq.extern(name, np.float32, argument_type)
+
+    @xq.kernel
+    def kernel(i, x):
+        x[i] = function(x[i])
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (with_assembly("v_nonsense $0, $1", "=v,v"), "invalid instruction"),
+        (with_assembly("v_ceil_f32 $0, $1", "=q,q"), "constraint"),
+        (with_extern("__ocml_nonsense_f32"), "no function '__ocml_nonsense_f32'"),
+        (with_extern("llvm.nvvm.sin.approx.f"), "llvm.nvvm.sin.approx.f"),
+    ],
+)
+def test_a_failure_inside_llvm_is_an_exception(kernel, message):
+    with pytest.raises(xq.CompileError, match=f"(?s)test_target.py.*{message}"):
+        compile_for("gfx90a", kernel)
+    assert compile_for("gfx90a", with_extern("__ocml_j0_f32")).binary.startswith(b"\x7fELF")
+
+
+def test_only_math_needs_the_device_libraries(monkeypatch, tmp_path):
+    monkeypatch.setenv("HIP_DEVICE_LIB_PATH", os.fspath(tmp_path))
+    assert compile_for("gfx1201", mark).binary.startswith(b"\x7fELF")
+    with pytest.raises(xq.CompileError, match="ocml.bc.*install rocm-device-libs"):
+        compile_for("gfx1201", with_extern("__ocml_j1_f32"))
+
+
+@pytest.mark.backend("hip")
+def test_device_libraries_can_be_called(queue):
+    lane = xq.extern("__ockl_lane_u32", np.uint32)
+    cospi = xq.extern("__ocml_cospi_f32", np.float32, np.float32)
+
+    @xq.kernel
+    def kernel(item, lanes, x):
+        i = item.global_id(0)
+        lanes[i] = lane()
+        x[i] = cospi(np.float32(i))
+
+    lanes, x = queue.empty(128, "uint32"), queue.empty(128, "float32")
+    queue.parallel_for(xq.NDRange(128, 128), kernel, lanes, x)
+    np.testing.assert_array_equal(lanes.numpy(), np.arange(128) % queue.device.subgroup_size)
+    assert x.numpy().tolist() == [1, -1] * 64
