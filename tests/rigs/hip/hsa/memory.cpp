@@ -107,6 +107,7 @@ hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t pool, size_t byt
 }
 
 hsa_status_t hsa_amd_memory_pool_free(void* pointer) {
+  if (!pointer) return OK;
   std::lock_guard held(lock);
   auto found = allocations.find(static_cast<char*>(pointer));
   if (found == allocations.end()) fault("memory was freed twice, or never allocated");
