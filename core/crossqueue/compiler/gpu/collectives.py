@@ -184,19 +184,21 @@ class _ThroughShuffles(Collectives):
         self._barrier()
         if count == 1:
             return
-        with frame.when(frame.test("eq", self._subgroup(), 0)):
-            carry = None
-            for first in range(0, count, self._lanes):
-                place = frame.apply("add", self._lane(), first)
-                exists = frame.test("lt", place, count)
-                total = frame.cell(scanned.type, ops.identity(op, scanned.type))
-                with frame.when(exists):
-                    frame.set(total, self._read(place, scanned.type))
-                running = self._scan_subgroup(op, frame.get(total), min(count, self._lanes))
-                if carry is not None:
-                    running = fold(self._out, op, carry, running)
-                if first + self._lanes < count:
-                    carry = self.shuffle(running, word(self._lanes - 1))
-                with frame.when(exists):
-                    self._write(place, running)
+        # The first sub-group does the work, but all shuffle: some compilers mishandle a shuffle
+        # under a condition.
+        works = frame.test("eq", self._subgroup(), 0)
+        carry = None
+        for first in range(0, count, self._lanes):
+            place = frame.apply("add", self._lane(), first)
+            exists = frame.apply("and", works, frame.test("lt", place, count))
+            total = frame.cell(scanned.type, ops.identity(op, scanned.type))
+            with frame.when(exists):
+                frame.set(total, self._read(place, scanned.type))
+            running = self._scan_subgroup(op, frame.get(total), min(count, self._lanes))
+            if carry is not None:
+                running = fold(self._out, op, carry, running)
+            if first + self._lanes < count:
+                carry = self.shuffle(running, word(self._lanes - 1))
+            with frame.when(exists):
+                self._write(place, running)
         self._barrier()
