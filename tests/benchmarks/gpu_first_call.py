@@ -1,7 +1,7 @@
-"""Time a kernel's first call in a new process, for gpu_kernels.py.
+"""Time kernels' first calls in a new process, for gpu_kernels.py.
 
-The process imports its library and fills its arrays, says so, and waits for a line of input. Then
-it times one triad, from the call until the result is there, and prints the seconds.
+The process imports its library and fills its arrays, and says so. Then for each line of input it
+times a new kernel, from the call until the result is there, and prints the seconds.
 """
 
 import sys
@@ -11,6 +11,7 @@ import numpy as np
 
 SIZE = 4096
 A, B = np.random.default_rng(0).random((2, SIZE), "float32")
+EXPECTED = A + 3 * B, A * B + 3
 
 
 def crossqueue():
@@ -20,10 +21,17 @@ def crossqueue():
     def triad(i, a, b, c, s):
         c[i] = a[i] + s * b[i]
 
+    @xq.kernel
+    def product(i, a, b, c, s):
+        c[i] = a[i] * b[i] + s
+
+    def call(kernel):
+        queue.parallel_for(SIZE, kernel, a, b, c, 3.0).wait()
+
     queue = xq.Queue("cuda")
     a, b, c = queue.array(A), queue.array(B), queue.array(A)
     queue.wait()
-    return lambda: queue.parallel_for(SIZE, triad, a, b, c, 3.0).wait(), c.numpy
+    return (triad, product), call, c.numpy
 
 
 def triton():
@@ -38,12 +46,18 @@ def triton():
         value = tl.load(a + i, mask=i < n) + s * tl.load(b + i, mask=i < n)
         tl.store(c + i, value, mask=i < n)
 
-    def call():
-        triad[(SIZE // 1024,)](a, b, c, 3.0, SIZE, BLOCK=1024)
+    @triton.jit
+    def product(a, b, c, s, n, BLOCK: tl.constexpr):
+        i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        value = tl.load(a + i, mask=i < n) * tl.load(b + i, mask=i < n) + s
+        tl.store(c + i, value, mask=i < n)
+
+    def call(kernel):
+        kernel[(SIZE // 1024,)](a, b, c, 3.0, SIZE, BLOCK=1024)
         torch.cuda.synchronize()
 
     a, b, c = (torch.from_numpy(values).cuda() for values in (A, B, A))
-    return call, lambda: c.cpu().numpy()
+    return (triad, product), call, lambda: c.cpu().numpy()
 
 
 def numba_cuda():
@@ -57,22 +71,28 @@ def numba_cuda():
         if i < c.size:
             c[i] = a[i] + s * b[i]
 
-    def call():
-        triad[SIZE // 256, 256](a, b, c, np.float32(3))
+    @cuda.jit(cache=True)
+    def product(a, b, c, s):
+        i = cuda.grid(1)
+        if i < c.size:
+            c[i] = a[i] * b[i] + s
+
+    def call(kernel):
+        kernel[SIZE // 256, 256](a, b, c, np.float32(3))
         cuda.synchronize()
 
     a, b, c = map(cuda.to_device, (A, B, A))
-    return call, c.copy_to_host
+    return (triad, product), call, c.copy_to_host
 
 
 LIBRARIES = {"crossqueue": crossqueue, "Triton": triton, "numba-cuda": numba_cuda}
 
 if __name__ == "__main__":
-    call, result = LIBRARIES[sys.argv[1]]()
+    kernels, call, result = LIBRARIES[sys.argv[1]]()
     print("ready", flush=True)
-    if sys.stdin.readline():
+    for _, kernel, expected in zip(sys.stdin, kernels, EXPECTED, strict=False):
         start = time.perf_counter()
-        call()
+        call(kernel)
         seconds = time.perf_counter() - start
-        np.testing.assert_allclose(result(), A + 3 * B, rtol=1e-6)
-        print(seconds)
+        np.testing.assert_allclose(result(), expected, rtol=1e-6)
+        print(seconds, flush=True)

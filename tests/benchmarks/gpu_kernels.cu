@@ -15,22 +15,26 @@ __device__ void plain(const T *__restrict__ a, const T *__restrict__ b, T *__res
     if (i < n) c[i] = Op::of(a[i], b[i], s);
 }
 
-// One 16-byte vector a thread.
+// One 16-byte vector a thread. The arrays must be equally far from alignment: the items before
+// the first whole cache line, and those after the last whole vector, are taken one by one.
 template <class Op, class T>
 __device__ void vectors(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c, T s,
                         int n) {
     constexpr int width = 16 / sizeof(T);
     int v = blockIdx.x * blockDim.x + threadIdx.x;
-    if (width * (v + 1) <= n) {
-        Vector<T> x = ((const Vector<T> *)a)[v], y = ((const Vector<T> *)b)[v], z;
+    int head = min(n, int(-(size_t)c % 128 / sizeof(T))), count = (n - head) / width;
+    if (v < count) {
+        Vector<T> x = ((const Vector<T> *)(a + head))[v], y = ((const Vector<T> *)(b + head))[v], z;
         for (int k = 0; k < width; k++) z.at[k] = Op::of(x.at[k], y.at[k], s);
-        ((Vector<T> *)c)[v] = z;
-    } else {
-        for (int i = width * v; i < n; i++) c[i] = Op::of(a[i], b[i], s);
+        ((Vector<T> *)(c + head))[v] = z;
+    }
+    if (v < n - count * width) {
+        int i = v < head ? v : v + count * width;
+        c[i] = Op::of(a[i], b[i], s);
     }
 }
 
-// For views that are not aligned: as many items a thread, a block's width apart.
+// As many items a thread, a block's width apart.
 template <class Op, class T>
 __device__ void spread(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c, T s,
                        int n) {

@@ -3,8 +3,8 @@
     python tests/benchmarks/gpu_kernels.py [--json FILE] [GROUP ...]
 
 All work on the same tensors and the same stream. Each result is checked, and then all take turns
-to be timed on the device's clock. A ratio is a peer's median time over crossqueue's, so above 1
-crossqueue is the faster.
+to be timed on the device's clock. The table is Markdown. A peer's cell is its median time over
+crossqueue's, so above 1 crossqueue is the faster, and ± is half the range of the timings.
 """
 
 import argparse
@@ -31,6 +31,7 @@ ROUNDS = 7
 LAUNCHES = 4
 BLOCK = 256
 OURS, PLAIN, TUNED = "crossqueue", "CUDA C++", "CUDA C++ vectorised"
+PEERS = (PLAIN, TUNED, "CuPy", "Triton", "numba-cuda", "PyTorch")
 
 
 @functools.cache
@@ -112,7 +113,8 @@ def summarise(work, times, targets, nbytes=None):
         result["ratio"] = median / statistics.median(times[OURS])
         if nbytes:
             result["GB/s"] = nbytes / median / 1e6
-        results.setdefault(name.partition("/")[0], result)
+        peer, _, variant = name.partition("/")
+        results.setdefault(peer, result | ({"variant": variant} if variant else {}))
     for name, target in targets.items():
         results[name] |= {"target": target, "met": results[name]["ratio"] >= target}
     return {"work": work, "results": results}
@@ -135,16 +137,17 @@ def stream(name, dtype, offset, a, b, c):
         "triad": ("a + s * b", lambda: a + 3 * b, lambda: torch.add(a, b, alpha=3, out=c)),
     }[name]
     elementwise = cupy.ElementwiseKernel("T a, T b, T s", "T c", f"c = {formula}", name)
-    tuned = f"{'spread' if offset else 'vectors'}_{name}_{dtype}"
     runs = {
         OURS: ours(name, n, a, b, c, 3.0),
         PLAIN: native(f"plain_{name}_{dtype}", n, BLOCK, a, b, c, s, n),
-        TUNED: native(tuned, -(-n * s.itemsize // 16), BLOCK, a, b, c, s, n),
         "CuPy": functools.partial(elementwise, *on_arrays(cupy.asarray, (a, b, s, c))),
         "Triton": lambda: peers.triton_stream[(-(-n // 1024),)](a, b, c, 3.0, n, name, 1024),
         "numba-cuda": numba(name, n, BLOCK, a, b, c, s),
         "PyTorch": with_torch,
     }
+    for form in ("vectors", "spread"):
+        threads = -(-n * s.itemsize // 16)
+        runs[f"{TUNED}/{form}"] = native(f"{form}_{name}_{dtype}", threads, BLOCK, a, b, c, s, n)
     work = f"{name} {dtype}{' unaligned' * offset}"
     targets = {TUNED: 0.97} | ({PLAIN: 1.15} if work == "triad float32" else {})
     nbytes = (3 if "b" in formula else 2) * c.nbytes
@@ -251,12 +254,12 @@ def first_calls():
     """Start all processes together, which is slow, and then time them one by one."""
     libraries = (OURS, "Triton", "numba-cuda")
     variables = ("CROSSQUEUE_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR", "CUDA_CACHE_PATH")
-    cold, cached = ({library: [] for library in libraries} for _ in range(2))
+    cold, later, cached = ({library: [] for library in libraries} for _ in range(3))
     with ExitStack() as stack:
         children = []
         for library in libraries * 3:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            for times in (cold, cached):
+            for rows in ((cold, later), (cached,)):
                 child = subprocess.Popen(
                     [sys.executable, HERE / "gpu_first_call.py", library],
                     env=os.environ | {name: os.path.join(folder, name) for name in variables},
@@ -264,17 +267,22 @@ def first_calls():
                     stdout=subprocess.PIPE,
                     text=True,
                 )
-                children.append((stack.enter_context(child), times[library]))
+                children.append((stack.enter_context(child), [row[library] for row in rows]))
         for child, _ in children:
             child.stdout.readline()
-        for child, samples in children:
-            child.stdin.write("\n")
-            child.stdin.flush()
-            samples.append(1000 * float(child.stdout.readline()))
-    yield summarise("first call", cold, dict.fromkeys(libraries[1:], 5))
-    times = cold | {f"{name}, cached": cached[name] for name in libraries[1:]}
-    times[OURS] = cached[OURS]
-    yield summarise("first call, from the disk cache", times, dict.fromkeys(libraries[1:], 10))
+        for child, rows in children:
+            for samples in rows:
+                child.stdin.write("\n")
+                child.stdin.flush()
+                samples.append(1000 * float(child.stdout.readline()))
+    yield summarise("a process's first kernel", cold, dict.fromkeys(libraries[1:], 5))
+    yield summarise("its next new kernel", later, {})
+    yield summarise(
+        "its first from the disk cache, and the peers' with none",
+        cold | {OURS: cached[OURS]},
+        dict.fromkeys(libraries[1:], 10),
+    )
+    yield summarise("its first, with each library's disk cache", cached, {})
 
 
 GROUPS = {
@@ -283,15 +291,26 @@ GROUPS = {
 
 
 def show(row):
-    print(row["work"])
-    for name, result in row["results"].items():
-        spread = (result["max_ms"] - result["min_ms"]) / result["ms"]
-        line = f"  {name:22}{result['ms']:10.3f} ms, spread {spread:6.1%}  {result['ratio']:6.3f}"
-        if "GB/s" in result:
-            line += f" {result['GB/s']:6.0f} GB/s"
-        if "target" in result:
-            line += f"  target {result['target']}: {'met' if result['met'] else 'MISSED'}"
-        print(line, flush=True)
+    def spread(result):
+        return f"±{(result['max_ms'] - result['min_ms']) / 2 / result['ms']:.0%}"
+
+    results = row["results"]
+    own = results[OURS]
+    rate = f", {own['GB/s']:,.0f} GB/s" if "GB/s" in own else ""
+    ratios = [
+        f"{results[peer]['ratio']:.2f} {spread(results[peer])}" if peer in results else ""
+        for peer in PEERS
+    ]
+    verdicts = "; ".join(
+        f"{result['target']} of {peer}: {'met' if result['met'] else '**missed**'}"
+        for peer, result in results.items()
+        if "target" in result
+    )
+    show_cells(row["work"], f"{own['ms']:.3g} ms {spread(own)}{rate}", *ratios, verdicts)
+
+
+def show_cells(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main():
@@ -303,7 +322,9 @@ def main():
         parser.error(f"no group is called {min(unknown)}: choose from {', '.join(GROUPS)}")
     torch.manual_seed(0)
     report = {"device": torch.cuda.get_device_name(), "rows": []}
-    print(report["device"])
+    print(report["device"], end="\n\n")
+    show_cells("work", OURS, *PEERS, "target")
+    show_cells(*["---"] * (len(PEERS) + 3))
     for name in options.groups or GROUPS:
         for row in GROUPS[name]():
             show(row)
