@@ -100,6 +100,11 @@ class Native:
     def wait(self, event):
         self.call("zeEventHostSynchronize", event, c_uint64(20 * 10**9))
 
+    def is_allocated(self, context, address):
+        properties = header.MemoryAllocationProperties()
+        self.call("zeMemGetAllocProperties", context, address, byref(properties), None)
+        return properties.type != 0
+
     def is_alive(self, handle):
         return self._count_children(handle) >= 0
 

@@ -169,6 +169,14 @@ def test_a_list_tells_its_device_and_a_command_queue_does_not(ze, shared):
 
 
 @both_kinds
+def test_a_queue_that_only_copies_is_refused(ze, shared, kind):
+    handle = ze.queue(kind, shared.handle, ze.devices[0], ordinal=0)
+    with pytest.raises(xq.ArgumentError, match="group 0, which runs no kernels.* ordinal 1"):
+        xq.make_queue(ZE, handle, context=shared.context, device=shared.devices[0])
+    ze.call(DESTROY[kind], handle)
+
+
+@both_kinds
 def test_our_commands_follow_and_precede_the_owners(ze, shared, gate, kind):
     handle = ze.queue(kind, shared.handle, ze.devices[0])
     queue = xq.make_queue(
@@ -339,6 +347,44 @@ def test_dlpack(index):
     assert xq.get_native(view) == xq.get_native(x)
     queue.parallel_for(3, increment, Producer(x[::2])).wait()
     assert x.numpy().tolist() == [1, 0] * 3
+
+
+def test_dlpack_memory_of_another_context_needs_a_queue_on_that_context(shared):
+    theirs = xq.Queue(shared.devices[0], context=shared.context)
+    x = theirs.zeros(6, "int32")
+    queue = xq.Queue("level_zero:0")
+    for command in (
+        lambda: queue.parallel_for(6, increment, Producer(x)),
+        lambda: queue.fill(Producer(x), 7),
+        lambda: queue.copy(np.empty(6, "int32"), Producer(x)),
+    ):
+        with pytest.raises(xq.ArgumentError, match="not memory of this Level Zero context"):
+            command().wait()
+    theirs.parallel_for(6, increment, Producer(x)).wait()
+    assert x.numpy().tolist() == [1] * 6
+
+
+def test_memory_that_was_lent_is_freed_after_the_borrowers_commands(run_python):
+    code = """
+import ctypes, time
+import crossqueue as xq
+from native import Native
+ze, queue = Native(), xq.Queue("level_zero:0")
+context = ctypes.c_void_p(xq.get_native(queue.context))
+commands, gate = ze.queue("list", context, ze.devices[0]), ze.event(ze.pool(context))
+x = queue.empty(4, "int32")
+address = ctypes.c_void_p(xq.get_native(x))
+ze.fill(commands, address, 1, 4, after=gate)
+del x
+time.sleep(0.2)
+print(ze.is_allocated(context, address))
+ze.call("zeEventHostSignal", gate)
+queue.context.trim()
+print(ze.is_allocated(context, address), flush=True)
+import os; os._exit(0)
+"""
+    result = run_python(code, ZE_RIG_BLOCKING_FREE="1")
+    assert result.stdout == "True\nFalse\n", result.stderr
 
 
 def test_a_buffer_moves_between_both_devices_and_the_host():

@@ -1,8 +1,7 @@
-# Installs and builds the Level Zero rigs. It needs Debian (as root, or with sudo), g++ and
-# micromamba. `. $(RIGS)/env.sh` then makes the simulated GPUs the Level Zero driver.
+# Installs and builds the Level Zero rigs. See README.md.
 HERE := $(dir $(abspath $(lastword $(MAKEFILE_LIST))))
-RIGS ?= $(HERE)../../../.rigs/level_zero
-OUT := $(abspath $(RIGS))
+RIGS ?= $(HERE)../../../.rigs
+OUT := $(abspath $(RIGS))/level_zero
 CONDA := $(OUT)/conda
 
 # Level Zero's headers and an old loader, Intel's GPU driver with ocloc, and a SPIR-V validator.
@@ -22,7 +21,8 @@ debian:
 	    { $(APT) update && $(APT) install -y --no-install-recommends $(DEBIAN_PACKAGES); }
 
 $(CONDA)/lib/libze_loader.so.1:
-	micromamba create --quiet --yes --prefix $(CONDA) --channel conda-forge $(CONDA_PACKAGES)
+	micromamba create --quiet --yes --prefix $(CONDA) --override-channels --channel conda-forge \
+	    $(CONDA_PACKAGES)
 
 $(OUT)/objects/%.o: $(HERE)%.cpp $(HERE)objects.h | debian $(CONDA)/lib/libze_loader.so.1
 	@mkdir -p $(@D)

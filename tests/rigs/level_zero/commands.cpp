@@ -271,6 +271,7 @@ ze_result_t append_fill(ze_command_list_handle_t handle, void *destination, cons
                         size_t pattern_size, size_t size, ze_event_handle_t signal, uint32_t count,
                         ze_event_handle_t *waits) {
     require(pattern_size == 1 || pattern_size == 2 || pattern_size == 4, "a pattern has a bad size");
+    require(reinterpret_cast<uintptr_t>(destination) % pattern_size == 0, "a fill is not aligned");
     require(size && size % pattern_size == 0, "a fill is empty, or ends within its pattern");
     Lock lock(state);
     auto *list = find<List>(handle);
@@ -325,10 +326,23 @@ ze_result_t get_context(ze_command_list_handle_t handle, ze_context_handle_t *co
     return give(find<List>(handle)->context, context);
 }
 
+template <class T> ze_result_t get_ordinal(void *handle, uint32_t *ordinal) {
+    Lock lock(state);
+    *ordinal = find<T>(handle)->ordinal;
+    return OK;
+}
+
 ze_result_t is_immediate(ze_command_list_handle_t handle, ze_bool_t *immediate) {
     Lock lock(state);
     *immediate = find<List>(handle)->immediate;
     return OK;
+}
+
+// The headers that the rig is built with are older, so the entries of this version go by number.
+constexpr auto VERSION_1_9 = ZE_MAKE_VERSION(1, 9);
+
+template <class Function> void set_entry(void *table, int number, Function *function) {
+    static_cast<void **>(table)[number] = reinterpret_cast<void *>(function);
 }
 
 }  // namespace
@@ -338,6 +352,7 @@ TABLE(CommandQueue, command_queue) {
     table->pfnDestroy = destroy_stream<Queue>;
     table->pfnExecuteCommandLists = execute;
     table->pfnSynchronize = synchronise_queue;
+    if (version >= VERSION_1_9) set_entry(table, 4, get_ordinal<Queue>);
     return OK;
 }
 
@@ -363,12 +378,11 @@ TABLE(CommandList, command_list) {
     table->pfnAppendMemoryFill = append_fill;
     table->pfnAppendWriteGlobalTimestamp = append_timestamp;
     table->pfnAppendLaunchKernel = append_launch;
-    // These came with version 1.9, after the headers that the rig is built with.
-    if (version >= ZE_MAKE_VERSION(1, 9)) {
-        auto **entries = reinterpret_cast<void **>(table);
-        entries[29] = reinterpret_cast<void *>(get_device);
-        entries[30] = reinterpret_cast<void *>(get_context);
-        entries[33] = reinterpret_cast<void *>(is_immediate);
+    if (version >= VERSION_1_9) {
+        set_entry(table, 29, get_device);
+        set_entry(table, 30, get_context);
+        set_entry(table, 31, get_ordinal<List>);
+        set_entry(table, 33, is_immediate);
     }
     return OK;
 }

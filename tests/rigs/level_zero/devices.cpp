@@ -43,9 +43,12 @@ ze_result_t get_driver_properties(ze_driver_handle_t driver, ze_driver_propertie
 
 ze_result_t get_extensions(ze_driver_handle_t, uint32_t *count,
                            ze_driver_extension_properties_t *extensions) {
-    return enumerate(1, count, extensions, [](uint32_t, auto &extension) {
-        strcpy(extension.name, ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME);
-        extension.version = ZE_RELAXED_ALLOCATION_LIMITS_EXP_VERSION_1_0;
+    std::vector<const char *> names = {ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME};
+    // A free that waits would hide one that comes too soon, so it is offered only on request.
+    if (getenv("ZE_RIG_BLOCKING_FREE")) names.push_back(ZE_MEMORY_FREE_POLICIES_EXT_NAME);
+    return enumerate(names.size(), count, extensions, [&](uint32_t i, auto &extension) {
+        strcpy(extension.name, names[i]);
+        extension.version = ZE_MAKE_VERSION(1, 0);
     });
 }
 

@@ -121,6 +121,16 @@ ze_result_t free_memory(ze_context_handle_t context, void *address) {
     return OK;
 }
 
+ze_result_t free_when_idle(ze_context_handle_t context, const ze_memory_free_ext_desc_t *how,
+                           void *address) {
+    expect_type(how, ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC);
+    if (how->freePolicy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE) {
+        Lock lock(state);
+        changed.wait(lock, [&] { return !containing(address) || !containing(address)->commands; });
+    }
+    return free_memory(context, address);
+}
+
 Allocation *containing(ze_context_handle_t handle, const void *address) {
     auto *context = find<Context>(handle);
     Allocation *found = containing(address);
@@ -172,6 +182,7 @@ TABLE(Mem, mem) {
     table->pfnAllocHost = allocate_host;
     table->pfnAllocShared = allocate_shared;
     table->pfnFree = free_memory;
+    table->pfnFreeExt = free_when_idle;
     table->pfnGetAllocProperties = get_properties;
     table->pfnGetAddressRange = get_range;
     return OK;

@@ -50,6 +50,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
         _HANDLE, _DEVICE_MEMORY, _HOST_MEMORY, c_size_t, c_size_t, _HANDLE, _HANDLES,
     ),
     "zeMemFree": (_HANDLE, _ADDRESS),
+    "zeMemFreeExt": (_HANDLE, POINTER(header.MemoryFreeExtDesc), _ADDRESS),
     "zeMemGetAllocProperties": (
         _HANDLE, _ADDRESS, POINTER(header.MemoryAllocationProperties), _HANDLES,
     ),
@@ -91,10 +92,12 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
 }  # fmt: skip
 
 # These came with version 1.9, so the loader or the driver may lack them.
-_LIST_QUERIES = {
+QUERIES: dict[str, Any] = {
     "zeCommandListGetContextHandle": c_void_p,
     "zeCommandListGetDeviceHandle": c_void_p,
+    "zeCommandListGetOrdinal": c_uint32,
     "zeCommandListIsImmediate": c_uint8,
+    "zeCommandQueueGetOrdinal": c_uint32,
 }
 
 
@@ -187,11 +190,11 @@ def handle_array(handles: Sequence[int]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(handles))(*handles)
 
 
-def ask_list(name: str, command_list: int) -> int | None:
-    """Ask something about a command list. Give None where the loader or driver cannot tell."""
+def ask(name: str, handle: int) -> int | None:
+    """Ask about a command list or queue. Give None where the loader or driver cannot tell."""
     function = getattr(_loader(), name, None)
     if function is None:
         return None
-    answer: Any = _LIST_QUERIES[name]()
-    code = function(c_void_p(command_list), ctypes.byref(answer))
+    answer: Any = QUERIES[name]()
+    code = function(c_void_p(handle), ctypes.byref(answer))
     return int(answer.value or 0) if code == Result.SUCCESS else None

@@ -12,6 +12,7 @@ from crossqueue.plugin import (
     CompiledKernel,
     ContextDriver,
     DriverError,
+    Location,
     MemoryKind,
     OutOfMemoryError,
 )
@@ -33,6 +34,9 @@ _KINDS: dict[int, MemoryKind] = {
 _RELAXED_LIMITS = header.RelaxedAllocationLimitsExpDesc(
     flags=header.RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE
 )
+_BLOCKING_FREE = header.MemoryFreeExtDesc(
+    freePolicy=header.DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE
+)
 
 
 class Context(ContextDriver):
@@ -46,6 +50,7 @@ class Context(ContextDriver):
         self.siblings = siblings
         """The driver for each of the context's devices, this one too, by the device's handle."""
         self._events = EventPools(self)
+        self._allocated: set[int] = set()
 
     @classmethod
     def for_each(cls, handle: int, devices: Sequence[Device]) -> list[Context]:
@@ -60,6 +65,11 @@ class Context(ContextDriver):
             ze.zeContextDestroy(self.handle)
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> int:
+        address = self._allocate(nbytes, kind)
+        self._allocated.add(address)
+        return address
+
+    def _allocate(self, nbytes: int, kind: MemoryKind) -> int:
         info = self.device.info
         if kind != "host" and nbytes > info.max_allocation_bytes:
             raise self._too_large(nbytes)
@@ -96,7 +106,22 @@ class Context(ContextDriver):
         )
 
     def free(self, handle: int, kind: MemoryKind) -> None:
-        ze.zeMemFree(self.handle, handle)
+        self._allocated.discard(handle)
+        # A library that the memory was lent to may still have commands on it, and a plain free
+        # waits for none.
+        if header.MEMORY_FREE_POLICIES_EXT_NAME in self.device.platform.extensions:
+            ze.zeMemFreeExt(self.handle, _BLOCKING_FREE, handle)
+        else:
+            ze.zeMemFree(self.handle, handle)
+
+    def check_foreign(self, *locations: Location) -> None:
+        """Refuse others' memory that this device cannot reach, which a command would fault on.
+
+        DLPack names no context, and each library numbers the devices in its own way.
+        """
+        for handle, _, kind in locations:
+            if kind == "device" and handle and handle not in self._allocated:
+                self.classify(handle, 0)
 
     def classify(self, address: int, nbytes: int) -> MemoryKind:
         """Give the kind of memory that others allocated, if this device can reach all of it."""
@@ -105,7 +130,7 @@ class Context(ContextDriver):
         if properties.type not in _KINDS:
             raise ArgumentError(
                 f"{address:#x} is not memory of this Level Zero context: use a queue on the "
-                "context that allocated it (see make_context), or copy the data with queue.array"
+                "context that allocated it (see make_context), or copy the data through NumPy"
             )
         kind = _KINDS[properties.type]
         if kind != "host" and owner.value and not self._shares_memory_with(owner.value):

@@ -116,21 +116,22 @@ class Device(DeviceDriver):
         self.modules = api.query(
             ze.zeDeviceGetModuleProperties, handle, header.DeviceModuleProperties
         )
-        self.ordinal = self._find_compute_group()
+        self.compute_groups = self._find_compute_groups()
+        """The ordinals of the queue groups that run kernels."""
         self.info = self._describe(index)
         parts = api.list_items(ze.zeDeviceGetSubDevices, c_void_p, handle)
         self._parts = [Device(platform, part, None) for part in parts]
         self._lock = threading.Lock()
         self._context: Context | None = None
 
-    def _find_compute_group(self) -> int:
+    def _find_compute_groups(self) -> list[int]:
         groups = api.list_items(
             ze.zeDeviceGetCommandQueueGroupProperties,
             header.CommandQueueGroupProperties,
             self.handle,
         )
         computes = header.COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE
-        return next((n for n, group in enumerate(groups) if group.flags & computes), 0)
+        return [n for n, group in enumerate(groups) if group.flags & computes]
 
     def _describe(self, index: int | None) -> DeviceInfo:
         properties = self.properties

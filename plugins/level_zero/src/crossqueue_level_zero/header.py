@@ -9,7 +9,6 @@ INIT_FLAG_GPU_ONLY = 1
 API_VERSION_1_2 = 0x1_0002
 DEVICE_TYPE_GPU = 1
 DEVICE_MODULE_FLAG_FP64 = 2
-DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT = 64
 MEMORY_ACCESS_CAP_FLAG_RW = 1
 MEMORY_TYPE_HOST = 1
 MEMORY_TYPE_DEVICE = 2
@@ -19,6 +18,8 @@ COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2
 EVENT_POOL_FLAG_HOST_VISIBLE = 1
 EVENT_SCOPE_FLAG_HOST = 4
 MODULE_FORMAT_IL_SPIRV = 0
+DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE = 1
+MEMORY_FREE_POLICIES_EXT_NAME = b"ZE_extension_memory_free_policies"
 RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE = 1
 RELAXED_ALLOCATION_LIMITS_EXP_NAME = b"ZE_experimental_relaxed_allocation_limits"
 
@@ -201,6 +202,11 @@ class HostMemAllocDesc(Tagged):
 class RelaxedAllocationLimitsExpDesc(Tagged):
     STYPE = 0x2_0001
     _fields_ = (*_HEAD, *_words("flags"))
+
+
+class MemoryFreeExtDesc(Tagged):
+    STYPE = 0x1_000A
+    _fields_ = (*_HEAD, *_words("freePolicy"))
 
 
 class MemoryAllocationProperties(Tagged):

@@ -106,15 +106,32 @@ def make_queue(handle: Handle, context: Context | None, device: Device | None) -
         )
     context = _require(context, "queue")
     if kind == handles.COMMAND_QUEUE:
-        return CommandQueue(_place_queue(context, device, None, None), handle.value)
-    if api.ask_list("zeCommandListIsImmediate", handle.value) == 0:
+        context = _place_queue(context, device, None, None)
+        ordinal = _compute_group(context, api.ask("zeCommandQueueGetOrdinal", handle.value))
+        return CommandQueue(context, handle.value, ordinal)
+    if api.ask("zeCommandListIsImmediate", handle.value) == 0:
         raise ArgumentError(
             f"the command list {handle.value:#x} is not immediate, so it runs nothing: give one "
             "from zeCommandListCreateImmediate, or a command queue"
         )
-    native_context = api.ask_list("zeCommandListGetContextHandle", handle.value)
-    native_device = api.ask_list("zeCommandListGetDeviceHandle", handle.value)
-    return ImmediateList(_place_queue(context, device, native_context, native_device), handle.value)
+    native_context = api.ask("zeCommandListGetContextHandle", handle.value)
+    native_device = api.ask("zeCommandListGetDeviceHandle", handle.value)
+    context = _place_queue(context, device, native_context, native_device)
+    _compute_group(context, api.ask("zeCommandListGetOrdinal", handle.value))
+    return ImmediateList(context, handle.value)
+
+
+def _compute_group(context: Context, ordinal: int | None) -> int:
+    """Give a queue's group, which is taken to be the usual one where the driver does not tell."""
+    groups = context.device.compute_groups
+    if ordinal is None:
+        return groups[0]
+    if ordinal not in groups:
+        raise ArgumentError(
+            f"the queue is of the group {ordinal}, which runs no kernels: create it with the "
+            f"ordinal {groups[0]}"
+        )
+    return ordinal
 
 
 def _place_queue(

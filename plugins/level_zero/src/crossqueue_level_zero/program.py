@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 # Without this, the compiler may address memory by unsigned 32-bit offsets from an argument, which
 # large arrays and negative strides both leave.
 _WIDE_OFFSETS = "-ze-opt-greater-than-4GB-buffer-required"
-# Without this, float32 division and square roots are a few ULP from NumPy's.
+# Without this, float32 division and square roots are a few ULP from NumPy's. Arc and Iris GPUs do
+# not report the ability, and their compiler emulates it all the same.
 _EXACT_DIVISION = "-ze-fp32-correctly-rounded-divide-sqrt"
 
 
@@ -44,9 +45,7 @@ class Program(ProgramDriver):
 
     @classmethod
     def load(cls, context: Context, compiled: CompiledKernel) -> Program:
-        options = [_WIDE_OFFSETS]
-        if context.device.modules.fp32flags & header.DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT:
-            options.append(_EXACT_DIVISION)
+        options = [_WIDE_OFFSETS, _EXACT_DIVISION]
         what = f"kernel {compiled.kernel.name}"
         return cls(context, _create_module(context, compiled.code.binary, options, what))
 

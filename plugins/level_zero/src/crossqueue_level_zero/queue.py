@@ -60,15 +60,18 @@ class Queue(QueueDriver):
         ze.zeCommandListAppendBarrier(command_list, signal, 0, None)
 
     def launch(self, kernel: KernelDriver, launch: Launch) -> None:
+        self.context.check_foreign(*launch.locations.values())
         self._submit(self._in_order, None, cast(Kernel, kernel).append, launch)
 
     def copy(self, destination: Location, source: Location, nbytes: int) -> None:
         if nbytes:
+            self.context.check_foreign(destination, source)
             arguments = (destination.address, source.address, nbytes, *_NO_EVENTS)
             self._submit(self._in_order, None, ze.zeCommandListAppendMemoryCopy, *arguments)
 
     def fill(self, destination: Location, pattern: bytes, count: int) -> None:
         if count:
+            self.context.check_foreign(destination)
             size = len(pattern)
             arguments = (destination.address, pattern, size, size * count, *_NO_EVENTS)
             self._submit(self._in_order, None, ze.zeCommandListAppendMemoryFill, *arguments)
@@ -100,7 +103,7 @@ class ImmediateList(Queue):
     def create(cls, context: Context) -> ImmediateList:
         device = context.device
         description = header.CommandQueueDesc(
-            ordinal=device.ordinal, mode=header.COMMAND_QUEUE_MODE_ASYNCHRONOUS
+            ordinal=device.compute_groups[0], mode=header.COMMAND_QUEUE_MODE_ASYNCHRONOUS
         )
         handle = api.create(
             ze.zeCommandListCreateImmediate, context.handle, device.handle, description
@@ -133,8 +136,9 @@ class CommandQueue(Queue):
 
     kind = handles.COMMAND_QUEUE
 
-    def __init__(self, context: Context, handle: int) -> None:
+    def __init__(self, context: Context, handle: int, ordinal: int) -> None:
         super().__init__(context, handle)
+        self._ordinal = ordinal
         self._running: collections.deque[_Batch] = collections.deque()
 
     def _submit(self, append: Callable[..., object], *arguments: object) -> None:
@@ -156,8 +160,7 @@ class CommandQueue(Queue):
             ze.zeCommandListReset(batch.command_list)
             return batch
         device = self.context.device
-        # A list must be of the queue's group, which Level Zero 1.4 does not tell.
-        description = header.CommandListDesc(commandQueueGroupOrdinal=device.ordinal)
+        description = header.CommandListDesc(commandQueueGroupOrdinal=self._ordinal)
         return _Batch(
             api.create(ze.zeCommandListCreate, self.context.handle, device.handle, description),
             api.create(ze.zeFenceCreate, self.handle, header.FenceDesc()),
