@@ -1,15 +1,17 @@
 """crossqueue on the CPU, beside C with OpenMP, Numba, PoCL and NumPy.
 
-    python tests/benchmarks/cpu.py [--json FILE] [--only WORK ...] [--rounds N]
+    python tests/benchmarks/cpu.py [--only ROW ...] [--rounds N] [--json FILE]
 
-Contenders take turns on the same arrays, and each one's result is checked. A peer that is not
-installed is reported as not measured. For PoCL, install pyopencl and PoCL itself, and if need be
-name the folder of its .icd file in OCL_ICD_VENDORS.
+It prints Markdown. Contenders take turns on the same arrays, and each one's result is checked. A
+peer that is not installed is reported as not measured. For PoCL, install pyopencl and PoCL itself,
+and if need be name the folder of its .icd file in OCL_ICD_VENDORS.
 """
 
 import argparse
+import compileall
 import functools
 import importlib
+import itertools
 import json
 import os
 import platform
@@ -24,8 +26,6 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
 
 import crossqueue as xq
 
@@ -35,7 +35,7 @@ CONTENDERS = (OURS, OPENMP, *NUMBA, POCL, NUMPY)
 PEERS = CONTENDERS[1:]
 
 # Each row's title, its peers, and how many times faster than the best of them we aim to be.
-ROWS = {
+RACES = {
     "triad": ("triad, 2^25 float32", PEERS, 0.95),
     "dot": ("dot, 2^25 float32", PEERS, 0.95),
     "stencil": ("5-point stencil, 4096² float32", PEERS, 0.95),
@@ -44,13 +44,14 @@ ROWS = {
     "mandelbrot": ("Mandelbrot, 1024² float64", NUMBA, 4),
     "product": ("16² tiled product, 512² float32", (POCL,), 10),
     "launch": ("small launch and wait", NUMBA, 2),
-    "first": ("first call in a process", NUMBA, 3),
-    "next": ("first call of a later kernel", NUMBA, 3),
 }
+FIRST_CALLS = ("first call of a process's first kernel", "first call of a later kernel")
+SCALED = {"nbody": "N-body, 2^14 float32", "mandelbrot": "Mandelbrot, 1024² float64"}
+SCALED_THREADS = 16
 SETTLE_SECONDS = 0.02
 """Long enough for the last contender's threads to stop spinning."""
 SAMPLE_SECONDS = 0.03
-SLOW_SECONDS = 0.15
+SLOW_SECONDS = 0.1
 """A contender that takes longer than this is timed three times only."""
 
 
@@ -79,6 +80,8 @@ def arguments_of(work):
             return zeros(2**22), *inputs, 0.02, 0.3
         case "mandelbrot":
             return np.zeros((1024, 1024), np.int32), 256
+        case "nbody":
+            return zeros(2**14), uniform(2**14, -1, 1)
         case "product":
             return zeros((512, 512)), uniform((512, 512)), uniform((512, 512))
 
@@ -112,9 +115,8 @@ def check(name, contender, found, expected):
         # A fused multiply-add changes the fate of a few points at the set's edge.
         right = np.mean(found == expected) > 0.999
     else:
-        right = np.abs(found - expected).max() <= np.abs(expected).max() * (
-            1e-3 if name == "dot" else 1e-5
-        )
+        tolerance = 1e-3 if name in ("dot", "nbody") else 1e-5  # These are long sums in float32.
+        right = np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
     if not right:
         raise SystemExit(f"{contender} got {name} wrong")
 
@@ -158,7 +160,7 @@ def race(work, contenders, rounds):
 
 
 def in_child(task, contender, folder, threads=None):
-    """Run one of the tasks below in a new process, with an empty cache."""
+    """Run one of `CHILD_TASKS` in a new process, with an empty cache."""
     with tempfile.TemporaryDirectory() as cache:
         settings = {"CROSSQUEUE_CACHE_DIR": cache}
         if threads:
@@ -167,7 +169,7 @@ def in_child(task, contender, folder, threads=None):
         return json.loads(subprocess.check_output(command, env=os.environ | settings))
 
 
-def first_calls(prepare):
+def first_calls(prepare, folder):
     """Time two new kernels. The first also pays for starting the compiler."""
     a, b, grid = np.zeros(256, np.float32), np.ones(256, np.float32), np.ones((9, 9), np.float32)
     smoothed = np.zeros_like(grid)
@@ -179,93 +181,129 @@ def first_calls(prepare):
     return times
 
 
-def compute_bound(prepare):
-    """Time a long Mandelbrot, and then the processor time that a pause costs."""
-    out = np.zeros((1024, 1024), np.int32)
-    run = prepare("mandelbrot", out, 1024)
-    run()
-    times, start = [], time.perf_counter()
-    while len(times) < 3 or time.perf_counter() - start < 0.7:
-        times.append(seconds_for(run))
-    time.sleep(0.1)
+def compute_bound(prepare, folder):
+    """Time each of `SCALED`, and then the processor time that a pause costs."""
+    figures = {}
+    for name in SCALED:
+        out, *inputs = arguments_of(name)
+        run = prepare(name, out, *inputs)
+        run()
+        check(name, "a run for scaling", out, np.load(Path(folder, f"{name}.npy")))
+        times, start = [], time.perf_counter()
+        while len(times) < 3 or time.perf_counter() - start < 0.5:
+            times.append(seconds_for(run))
+        figures[name] = summary(times)
+    time.sleep(0.05)
     before = time.process_time()
     time.sleep(0.25)
-    idle = (time.process_time() - before) / 0.25
-    return {**summary(times), "idle_cores": idle, "sum": int(out.sum())}
+    return {**figures, "idle_cores": (time.process_time() - before) / 0.25}
 
 
-def measure_first_calls(contenders, folder):
+CHILD_TASKS = {task.__name__: task for task in (first_calls, compute_bound)}
+
+
+def show_time(times):
+    scale, unit = (1e6, "µs") if times["median"] < 1e-4 else (1e3, "ms")
+    value = times["median"] * scale
+    return (
+        f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit} ±{times['spread']:.0%}"
+    )
+
+
+def row(title, cells, result, target, met, **figures):
+    """Give a line of the table. `met` is None where it cannot be told."""
+    verdict = "not measured" if met is None else "met" if met else "missed"
+    line = {"title": title, "cells": cells, "result": result, "target": target, "verdict": verdict}
+    return line | figures
+
+
+def compared(title, times, peers, target):
+    cells = {contender: show_time(figures) for contender, figures in times.items()}
+    present = [peer for peer in peers if peer in times]
+    against = {PEERS: "the best peer", NUMBA: "Numba"}.get(peers, peers[0])
+    goal = f"{target} times {against}"
+    if not present:
+        return row(title, cells, f"{against} is missing", goal, None, seconds=times)
+    ratio = min(times[peer]["median"] for peer in present) / times[OURS]["median"]
+    return row(
+        title, cells, f"{ratio:.2f} times", goal, ratio >= target, seconds=times, ratio=ratio
+    )
+
+
+def first_call_rows(contenders, folder):
     names = [name for name in (OURS, *NUMBA) if name in contenders]
     rounds = [{name: in_child("first_calls", name, folder) for name in names} for _ in range(3)]
-    return {
-        work: {name: summary([times[name][which] for times in rounds]) for name in names}
-        for which, work in enumerate(("first", "next"))
-    }
+    for which, title in enumerate(FIRST_CALLS):
+        times = {name: summary([turn[name][which] for turn in rounds]) for name in names}
+        yield compared(title, times, NUMBA, 3)
 
 
-def measure_scaling(contenders, folder):
-    most = min(16, len(os.sched_getaffinity(0)))
+def scaling_rows(contenders, folder):
+    most = min(SCALED_THREADS, len(os.sched_getaffinity(0)))
+    for work in SCALED:
+        np.save(Path(folder, f"{work}.npy"), right_answer(work, *arguments_of(work)))
     runs = {
         name: [in_child("compute_bound", name, folder, threads) for threads in (1, most)]
         for name in (OURS, OPENMP)
         if name in contenders
     }
-    sums = [run["sum"] for pair in runs.values() for run in pair]
-    if max(sums) > 1.001 * min(sums):
-        raise SystemExit(f"the runs for scaling disagree: {sums}")
-    speedups = {name: one["median"] / many["median"] for name, (one, many) in runs.items()}
-    ratio = speedups[OURS] / speedups[OPENMP] if OPENMP in runs else None
-    return {
-        "threads": most,
-        "runs": runs,
-        "speedups": speedups,
-        "ratio": ratio,
-        "target": 0.9,
-        "idle_cores": runs[OURS][1]["idle_cores"],
-    }
+    for work, title in SCALED.items():
+        times = {name: [run[work] for run in pair] for name, pair in runs.items()}
+        gains = {name: one["median"] / many["median"] for name, (one, many) in times.items()}
+        cells = {
+            name: f"{gains[name]:.1f} ({' to '.join(map(show_time, pair))})"
+            for name, pair in times.items()
+        }
+        ratio = gains[OURS] / gains[OPENMP] if OPENMP in gains else None
+        result = "OpenMP is missing" if ratio is None else f"{ratio:.2f} times"
+        met = ratio and ratio >= 0.9
+        if most < SCALED_THREADS:
+            result, met = f"{result}, with only {most} processors", None
+        title = f"speed-up from 1 to {most} threads: {title}"
+        goal = f"0.9 times OpenMP's, at {SCALED_THREADS}"
+        yield row(title, cells, result, goal, met, seconds=times, ratio=ratio)
+    idle = {name: many["idle_cores"] for name, (_, many) in runs.items()}
+    cells = {name: f"{share:.2%}" for name, share in idle.items()}
+    # The sleeping thread's own system calls take a little.
+    yield row("idle workers' use of a core", cells, cells[OURS], "none", idle[OURS] < 0.005)
 
 
-def compared(title, times, peers, target):
-    best = min((times[peer]["median"] for peer in peers if peer in times), default=None)
-    ratio = best and best / times[OURS]["median"]
-    return {"title": title, "seconds": times, "peers": peers, "ratio": ratio, "target": target}
+def import_rows(contenders, folder):
+    code = (
+        "import time, numpy; start = time.perf_counter(); import crossqueue;"
+        "print(time.perf_counter() - start)"
+    )
+    command = [sys.executable, "-c", code]
+    times = summary([float(subprocess.check_output(command)) for _ in range(7)])
+    cells = {OURS: show_time(times)}
+    met = times["median"] <= 0.05
+    yield row("import, beyond NumPy", cells, cells[OURS], "50 ms at most", met, seconds=times)
 
 
-def verdict(ratio, target):
-    if ratio is None:
-        return "not measured"
-    return f"{ratio:.2f} ({'meets' if ratio >= target else 'misses'} {target})"
+def growth_rows(contenders, folder):
+    out, x = arguments_of("functions")
+    sizes = [4 * 10**power for power in range(1, 7)]
+    runs = [contenders[OURS]("functions", out[:size], x[:size]) for size in sizes]
+    samples = [[] for _ in sizes]
+    for _ in range(15):
+        for size, run, times in zip(sizes, runs, samples, strict=True):
+            run()
+            times.append(seconds_for(run, min(200, sizes[-1] // size)))
+    check("functions", OURS, out[: sizes[-1]], right_answer("functions", out, x)[: sizes[-1]])
+    times = list(map(summary, samples))
+    steps = [large["median"] / small["median"] for small, large in itertools.pairwise(times)]
+    cells = {OURS: ", ".join(f"{step:.1f}" for step in steps)}
+    title = "cost of each tenfold range, from 40 to 4,000,000: exp·log+sin"
+    result = f"{max(steps):.2f} times at worst"
+    yield row(title, cells, result, "10 times at most", max(steps) <= 10, seconds=times)
 
 
-def show_time(times):
-    if times is None:
-        return "-"
-    scale, unit = (1e6, "µs") if times["median"] < 1e-4 else (1e3, "ms")
-    return f"{times['median'] * scale:.2f} {unit} ±{times['spread']:.0%}"
-
-
-def show(report):
-    table = Table("work", *CONTENDERS, "against", "times faster", title=report["machine"])
-    table.caption = "Medians, with the interquartile range as a share of each."
-    for row in report["rows"].values():
-        against = {PEERS: "best peer", NUMBA: "best Numba"}.get(row["peers"], row["peers"][0])
-        times = (show_time(row["seconds"].get(contender)) for contender in CONTENDERS)
-        table.add_row(row["title"], *times, against, verdict(row["ratio"], row["target"]))
-    console = Console(width=None if sys.stdout.isatty() else 190, markup=False, highlight=False)
-    console.print(table)
-    for work, target in (("triad", 0.9), ("functions", 3)):
-        if row := report["rows"].get(work):
-            ratio = compared("", row["seconds"], NUMBA, target)["ratio"]
-            console.print(f"{row['title']}, against Numba's prange: {verdict(ratio, target)}")
-    if scaling := report.get("scaling"):
-        speedups = ", ".join(f"{name} {value:.2f}" for name, value in scaling["speedups"].items())
-        console.print(
-            f"Speed-up from 1 to {scaling['threads']} threads: {speedups}. Against OpenMP's: "
-            f"{verdict(scaling['ratio'], scaling['target'])}. Idle workers use "
-            f"{scaling['idle_cores']:.2%} of a core."
-        )
-    for peer, reason in report["not_measured"].items():
-        console.print(f"{peer}: not measured ({reason})")
+OTHER_ROWS = {
+    "first": first_call_rows,
+    "scaling": scaling_rows,
+    "import": import_rows,
+    "growth": growth_rows,
+}
 
 
 def measure(works, rounds, folder):
@@ -274,31 +312,51 @@ def measure(works, rounds, folder):
         try:
             contenders[peer] = load(peer, folder)
         except Exception as error:  # Each peer has its own way of being absent.
-            missing[peer] = f"{type(error).__name__}: {error}"
-    times = {work: race(work, contenders, rounds) for work in works if work in list(ROWS)[:-2]}
-    if "first" in works:
-        times |= measure_first_calls(contenders, folder)
-    rows = {work: compared(ROWS[work][0], times[work], *ROWS[work][1:]) for work in times}
+            missing[peer] = " ".join(f"{type(error).__name__}: {error}".split())
+    for package in ("crossqueue", "crossqueue_host"):
+        # pip gives a package its bytecode, unless the install is editable.
+        compileall.compile_dir(importlib.import_module(package).__path__[0], quiet=2)
+    rows = []
+    for work in works:
+        print(f"measuring {work}", file=sys.stderr)
+        if work in RACES:
+            title, peers, target = RACES[work]
+            rows.append(compared(title, race(work, contenders, rounds), peers, target))
+        else:
+            rows += OTHER_ROWS[work](contenders, folder)
     processors = len(os.sched_getaffinity(0))
     machine = f"{xq.Queue('host').device.name}, {processors} processors, {platform.machine()}"
-    report = {"machine": machine, "rows": rows, "not_measured": missing}
-    if "scaling" in works:
-        report["scaling"] = measure_scaling(contenders, folder)
-    return report
+    return {"machine": machine, "rows": rows, "missing": missing}
+
+
+def show(report):
+    print(
+        f"{report['machine']}. Medians, each with its interquartile range as a share of it. "
+        '"Numba" in a target is the faster of its two modes.\n'
+    )
+    lines = [["work", *CONTENDERS, "result", "target", ""], ["---"] * (len(CONTENDERS) + 4)]
+    for line in report["rows"]:
+        cells = (line["cells"].get(contender, "") for contender in CONTENDERS)
+        lines.append([line["title"], *cells, line["result"], line["target"], line["verdict"]])
+    for line in lines:
+        print(f"| {' | '.join(line)} |")
+    for peer, reason in report["missing"].items():
+        print(f"\n{peer} was not measured ({reason}).")
 
 
 def main():
-    works = [*list(ROWS)[:-1], "scaling"]
+    works = [*RACES, *OTHER_ROWS]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", nargs="+", type=str.lower, choices=works, default=works)
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
-    parser.add_argument("--only", nargs="+", choices=works, default=works)
-    parser.add_argument("--rounds", type=int, default=9, choices=range(2, 1000), metavar="N")
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.rounds < 2:
+        parser.error(f"--rounds is {options.rounds}, and a spread needs 2 at least")
     if options.child:
         task, contender, folder = options.child
-        tasks = {"first_calls": first_calls, "compute_bound": compute_bound}
-        print(json.dumps(tasks[task](load(contender, folder))))
+        print(json.dumps(CHILD_TASKS[task](load(contender, folder), folder)))
         return
     with tempfile.TemporaryDirectory() as folder:
         report = measure(options.only, options.rounds, folder)

@@ -8,11 +8,10 @@ kernel void triad(global float *restrict a, global const float *b, global const 
 }
 
 /* Each work-item sums one run, as suits a CPU, and the host adds up the sums. */
-kernel void dot_parts(global float *parts, global const float16 *x, global const float16 *y,
-                      long run) {
+kernel void dot_parts(global float *parts, global const float *x, global const float *y, long run) {
     float16 total = 0;
     for (long i = get_global_id(0) * run; i < (get_global_id(0) + 1) * run; i++)
-        total += x[i] * y[i];
+        total += vload16(i, x) * vload16(i, y);
     vstore16(total, get_global_id(0), parts);
 }
 

@@ -61,6 +61,20 @@ void mandelbrot(int32_t *out, int64_t limit, int64_t rows, int64_t n) {
         }
 }
 
+/* The bodies lie on a line, and have equal masses. */
+void nbody(float *restrict pull, const float *x, int64_t n) {
+#pragma omp parallel for
+    for (int64_t i = 0; i < n; i++) {
+        float total = 0;
+#pragma omp simd reduction(+ : total)
+        for (int64_t j = 0; j < n; j++) {
+            float gap = x[j] - x[i], square = gap * gap + 0.01f;
+            total += gap / (square * sqrtf(square));
+        }
+        pull[i] = total;
+    }
+}
+
 /* The work-group's loops, split at its barriers by hand. The matrices are square. */
 void product(float *restrict c, const float *a, const float *b, int64_t rows, int64_t n) {
 #pragma omp parallel for collapse(2)

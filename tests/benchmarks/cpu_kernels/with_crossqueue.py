@@ -56,6 +56,16 @@ def mandelbrot(index, out, limit):
 
 
 @xq.kernel
+def nbody(i, pull, x):
+    total = 0.0
+    for j in range(len(x)):
+        gap = x[j] - x[i]
+        square = gap * gap + 0.01
+        total += gap / (square * math.sqrt(square))
+    pull[i] = total
+
+
+@xq.kernel
 def product(item, c, a, b):
     a_tile = xq.local_array((TILE, TILE), "float32")
     b_tile = xq.local_array((TILE, TILE), "float32")

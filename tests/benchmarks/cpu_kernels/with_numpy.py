@@ -1,7 +1,13 @@
 """The CPU benchmark's work in NumPy. In float64, these also give the right answers."""
 
+import math
+
 import numpy as np
-from scipy.special import ndtr
+
+try:
+    from scipy.special import erf
+except ImportError:
+    erf = np.vectorize(math.erf)
 
 
 def triad(a, b, c, scale):
@@ -23,10 +29,14 @@ def functions(out, x):
     np.add(np.exp(x) * np.log(x), np.sin(x), out=out)
 
 
+def normal_cdf(x):
+    return 0.5 + 0.5 * erf(x * 0.7071067811865476)
+
+
 def black_scholes(call, price, strike, years, rate, volatility):
     spread = volatility * np.sqrt(years)
     d1 = (np.log(price / strike) + (rate + 0.5 * volatility**2) * years) / spread
-    call[:] = price * ndtr(d1) - strike * np.exp(-rate * years) * ndtr(d1 - spread)
+    call[:] = price * normal_cdf(d1) - strike * np.exp(-rate * years) * normal_cdf(d1 - spread)
 
 
 def mandelbrot(out, limit):
@@ -40,6 +50,13 @@ def mandelbrot(out, limit):
             counts[places[~inside]] = count
             z, c, places = z[inside], c[inside], places[inside]
         z = z * z + c
+
+
+def nbody(pull, x):
+    for i in range(len(x)):
+        gap = x - x[i]
+        square = gap * gap + 0.01
+        pull[i] = (gap / (square * np.sqrt(square))).sum()
 
 
 def product(c, a, b):

@@ -14,7 +14,7 @@ def build():
         raise LookupError("OpenCL has no PoCL platform")
     context = cl.Context(platforms[0].get_devices(cl.device_type.CPU)[:1])
     source = Path(__file__).with_name("opencl.cl").read_text()
-    return cl.CommandQueue(context), cl.Program(context, source).build()
+    return cl.CommandQueue(context), cl.Program(context, source).build(["-w"])
 
 
 def prepare(built, name, out, *inputs):
