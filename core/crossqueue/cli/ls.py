@@ -1,0 +1,111 @@
+"""`crossqueue ls`: the devices, and why a backend has none."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import crossqueue as xq
+from crossqueue.cli import display
+from crossqueue.plugin import discovery
+from crossqueue.runtime import selection
+from crossqueue.runtime.device import FEATURES, inventory
+
+_IN_SUMMARY = ("selector", "backend", "type", "name", "hidden")
+_LIMITS = ("arch", "subgroup_size", "max_group_size", "max_local_bytes")
+
+
+def run(options: Namespace) -> None:
+    allowed = xq.devices()
+    present, unavailable = _survey()
+    chosen = selection.environment()
+    report: dict[str, Any] = {
+        "version": xq.__version__,
+        "selector": chosen and dict(zip(("variable", "value"), chosen, strict=True)),
+        "default": allowed[0].selector if allowed else None,
+        "devices": [
+            _describe(device, limits=options.verbose or options.json)
+            for device in dict.fromkeys([*allowed, *present])
+        ],
+        "unavailable": unavailable,
+    }
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        _show(report, options.verbose)
+
+
+def _survey() -> tuple[list[xq.Device], dict[str, str]]:
+    """Give every device, whatever the selectors say, and the reason for each backend with none."""
+    present: list[xq.Device] = []
+    unavailable = {}
+    for backend in xq.Backend:
+        try:
+            present += _with_parts(inventory(backend).devices)
+        except xq.BackendUnavailableError as error:
+            unavailable[str(backend)] = str(error).removeprefix(f"{backend} is unavailable: ")
+    return present, unavailable | discovery.misnamed()
+
+
+def _with_parts(devices: Iterable[xq.Device]) -> Iterator[xq.Device]:
+    for device in devices:
+        yield device
+        yield from _with_parts(device.sub_devices)
+
+
+def _describe(device: xq.Device, limits: bool) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "selector": device.selector,
+        "backend": str(device.backend),
+        "type": device.type,
+        "name": device.name,
+        "hidden": device not in xq.devices(device.selector),
+        "platform": device.platform.name,
+        "uuid": device.uuid,
+        "driver_version": device.driver_version,
+        "compute_units": device.compute_units,
+        "memory_bytes": device.memory_bytes,
+        "max_allocation_bytes": device.max_allocation_bytes,
+        "features": [feature for feature in FEATURES if device.has(feature)],
+    }
+    if limits:  # These load the device's code generator, which is slow, and may be missing.
+        try:
+            facts |= {name: getattr(device, name) for name in _LIMITS}
+        except xq.Error as error:
+            facts["problem"] = str(error)
+    return facts
+
+
+def _show(report: dict[str, Any], verbose: bool) -> None:
+    rows = [
+        [facts["selector"], facts["type"], facts["name"], display.size(facts["memory_bytes"]),
+         _note(facts, report)]
+        for facts in report["devices"]
+    ]  # fmt: skip
+    display.table(["selector", "type", "name", "memory", ""], rows, left=5)
+    if report["selector"] and report["selector"]["value"].strip():
+        effect = "is in force" if report["default"] else "matches no device: change or unset it"
+        print("\n{variable}={value!r}".format(**report["selector"]), effect)
+    for facts in report["devices"] if verbose else ():
+        print()
+        names = [name for name in facts if facts[name] != "" and name not in _IN_SUMMARY]
+        details = [[name, _text(name, facts[name])] for name in names]
+        display.table([facts["selector"], facts["name"]], details, left=2)
+    if report["unavailable"]:
+        print()
+    for backend, reason in report["unavailable"].items():
+        print(f"{backend} is unavailable: {reason}")
+
+
+def _note(facts: dict[str, Any], report: dict[str, Any]) -> str:
+    if facts["selector"] == report["default"]:
+        return "default"
+    if facts["hidden"]:
+        return "hidden by the selector"
+    return "only when named" if facts["backend"] == xq.Backend.DEBUG else ""
+
+
+def _text(name: str, value: Any) -> str:
+    if name.endswith("_bytes"):
+        return f"{value:,} ({display.size(value)})"
+    return ", ".join(value) if isinstance(value, list) else str(value)
