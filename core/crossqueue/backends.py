@@ -21,7 +21,9 @@ class _OpenEnum(enum.EnumType):
     def __getattr__(cls, name: str) -> Any:
         if name.isupper() and name.lower() in installed():
             return cls._member_map_[name]
-        return cls._member_map_[name] if name in cls._member_map_ else super().__getattribute__(name)
+        return (
+            cls._member_map_[name] if name in cls._member_map_ else super().__getattribute__(name)
+        )
 
     def __getitem__(cls, name: str) -> Any:
         installed()

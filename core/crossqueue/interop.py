@@ -293,7 +293,9 @@ def make_buffer(
     owner: object = None,
 ) -> Buffer:
     """Make a buffer over memory that others allocated. Closing it writes the data back there."""
-    array = make_array(backend, pointer, shape, dtype, queue=queue, ownership=ownership, owner=owner)
+    array = make_array(
+        backend, pointer, shape, dtype, queue=queue, ownership=ownership, owner=owner
+    )
     home = array._storage
     if queue._place.pageable:
         home = Storage(home.handle, "pageable", None, home)

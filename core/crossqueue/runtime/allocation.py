@@ -53,7 +53,9 @@ def array(queue: Queue, obj: Any, dtype: Any, kind: str) -> Array:
     try:
         data = np.asarray(obj, dtype)
     except (TypeError, ValueError, OverflowError) as error:
-        raise ArgumentError(f"cannot make an array of this {type(obj).__name__}: {error}") from error
+        raise ArgumentError(
+            f"cannot make an array of this {type(obj).__name__}: {error}"
+        ) from error
     result = empty(place, data.shape, data.dtype.newbyteorder("="), kind)
     transfers.write(result, data.astype(result.dtype, copy=False))
     return result

@@ -161,7 +161,9 @@ class Buffer(Shaped):
         self._ledger.check_open()
         if mode & Mode.WRITE and self._ledger.readonly:
             raise ArgumentError("the buffer's array is read-only: make it from a writable copy")
-        return Accessor._over(self._ledger, self._offset, self.shape, self.strides, self.dtype, mode)
+        return Accessor._over(
+            self._ledger, self._offset, self.shape, self.strides, self.dtype, mode
+        )
 
 
 class HostAccess:

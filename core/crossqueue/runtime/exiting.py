@@ -6,7 +6,16 @@ import atexit
 import contextlib
 
 from crossqueue.errors import Error
-from crossqueue.runtime import failures, housekeeper, lane, ownership, place, scheduler, trace, waiting
+from crossqueue.runtime import (
+    failures,
+    housekeeper,
+    lane,
+    ownership,
+    place,
+    scheduler,
+    trace,
+    waiting,
+)
 from crossqueue.runtime._native import await_native
 from crossqueue.runtime.buffer import HostAccess
 

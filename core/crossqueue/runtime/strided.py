@@ -111,7 +111,8 @@ def _overlap(first: View, second: View) -> bool:
     if on_host(first) != on_host(second):
         return False
     (low, high), (other_low, other_high) = (
-        [view._storage.handle + view._offset + end for end in view._span] for view in (first, second)
+        [view._storage.handle + view._offset + end for end in view._span]
+        for view in (first, second)
     )
     return low < other_high and other_low < high
 

@@ -82,7 +82,9 @@ class InteropHandle:
 
     def _handles(self) -> InteropHandles:
         driver = self._open_lane().driver
-        handles: InteropHandles = self._place.device._plugin.call("make_interop_handle", queue=driver)
+        handles: InteropHandles = self._place.device._plugin.call(
+            "make_interop_handle", queue=driver
+        )
         return handles
 
     def __repr__(self) -> str:

@@ -78,7 +78,9 @@ def write() -> None:
         housekeeper.report(f"{VARIABLE} names a file that cannot be written", error)
 
 
-def _command(name: str, step: Step, after: list[Step], track: int, start: float, end: float) -> None:
+def _command(
+    name: str, step: Step, after: list[Step], track: int, start: float, end: float
+) -> None:
     details = {"failed": True} if step.causes else {}
     _slice(name, "command", track, start, end, details)
     step.shown = track, start
@@ -97,7 +99,9 @@ def _add(phase: str, track: int, seconds: float, **fields: object) -> None:
     if len(_events) == MAX_EVENTS:
         phase, fields = "i", {"name": f"the trace stops at {MAX_EVENTS} events", "s": "g"}
     if len(_events) <= MAX_EVENTS:
-        _events.append({"ph": phase, "pid": os.getpid(), "tid": track, "ts": seconds * 1e6} | fields)
+        _events.append(
+            {"ph": phase, "pid": os.getpid(), "tid": track, "ts": seconds * 1e6} | fields
+        )
 
 
 def _thread_track() -> int:

@@ -136,6 +136,8 @@ def _copy_now(place: Place, destination: View, source: View) -> None:
 
 def _check_writable(view: View) -> None:
     if view._mode == Mode.READ:
-        raise ArgumentError("the destination is a read accessor: pass the buffer, or buffer.write()")
+        raise ArgumentError(
+            "the destination is a read accessor: pass the buffer, or buffer.write()"
+        )
     if (view._ledger or view._storage).readonly:
         raise ArgumentError("the destination is read-only: pass a writable array")
