@@ -1,15 +1,23 @@
 """Builds the launch path. All else is declared in pyproject.toml."""
 
+import os
+
 import numpy
-from Cython.Build import cythonize
 from setuptools import Extension, setup
+
+# A level in CFLAGS stands: -O0 builds much faster.
+optimise = [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2"]
 
 launch_path = Extension(
     "crossqueue.runtime._native",
     ["core/crossqueue/runtime/_native.pyx"],
     include_dirs=[numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-    extra_compile_args=["-O2", "-g0"],
+    extra_compile_args=[*optimise, "-g0"],
 )
 
-setup(ext_modules=cythonize([launch_path], build_dir="build"))
+setup(
+    ext_modules=[launch_path],
+    include_package_data=False,
+    options={"build_ext": {"cython_c_in_temp": True}},
+)
