@@ -53,10 +53,10 @@ class Backend(enum.StrEnum, metaclass=_OpenEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> Backend:
-        known = {member.value: member for member in cls}
+        known = [member.value for member in cls]
         if isinstance(value, str) and normalise(value) in known:
-            return known[normalise(value)]
-        raise SelectorError(f"{value!r} is no backend{suggest(str(value), list(known))}")
+            return cls(normalise(value))
+        raise SelectorError(f"{value!r} is no backend{suggest(str(value), known)}")
 
 
 def normalise(name: str) -> str:

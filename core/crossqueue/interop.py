@@ -128,7 +128,7 @@ def make_context(
     places: list[Place] = []
     for index, (_, given) in enumerate(parsed):
         own = chosen if chosen is None or len(parsed) == 1 else chosen[index : index + 1]
-        drivers = own and [device._driver for device in own]
+        drivers = None if own is None else [device._driver for device in own]
         made = found.plugin.call("make_context", handle=given, devices=drivers)
         wrapped = [_place_for(found, driver) for driver in made]
         first = wrapped[0].handle
@@ -208,7 +208,8 @@ def make_event(
     _refuse_second_transfer(key, mode)
     driver = found.plugin.call("make_event", handle=given, context=known)
     place = _place_for(found, driver.context, context)
-    return ForeignEvent._over(place, driver, _adopt(key, driver.release, place.handle, mode, owner))
+    owned = _adopt(key, driver.release, place.handle, mode, owner, handle)
+    return ForeignEvent._over(place, driver, owned)
 
 
 def make_program(
@@ -228,7 +229,7 @@ def make_program(
     driver = found.plugin.call("make_program", handle=given, context=known)
     place = _place_for(found, driver.context, context)
     context = context or context_of(place)
-    module = Module(driver, _adopt(key, driver.release, place.handle, mode, owner))
+    module = Module(driver, _adopt(key, driver.release, place.handle, mode, owner, handle))
     sharing = [each for each in context._places if each.driver.handle == place.driver.handle]
     return Program(context, dict.fromkeys(sharing, module))
 
@@ -245,7 +246,7 @@ def make_kernel(
     _refuse_second_transfer(key, mode)
     module = program._first
     driver = found.plugin.call("make_kernel", handle=given, program=module.driver)
-    function = Function(driver, _adopt(key, driver.release, module.handle, mode, owner))
+    function = Function(driver, _adopt(key, driver.release, module.handle, mode, owner, handle))
     places = [place for place, each in program._modules.items() if each is module]
     return NativeKernel(program, dict.fromkeys(places, function))
 
@@ -275,7 +276,7 @@ def make_array(
     kind = found.plugin.call("make_memory", handle=given, nbytes=nbytes, context=place.driver)
     born = queue.marker()._step
     release = functools.partial(pool.free, place.driver, given.value, kind)
-    handle = _adopt(key, release, place.handle, mode, owner)
+    handle = _adopt(key, release, place.handle, mode, owner, pointer)
     storage = Storage(given.value, "device" if kind == "pageable" else kind, place, handle)
     # What the queue has done or failed to do is no part of this memory's history but for its order.
     storage.birth = born if born.state != State.RECORDED and not born.causes else None
@@ -433,7 +434,12 @@ def _refuse_second_transfer(key: Key, mode: Ownership) -> None:
 
 
 def _adopt(
-    key: Key, release: Callable[[bool], None], parent: Owned, mode: Ownership, owner: object
+    key: Key,
+    release: Callable[[bool], None],
+    parent: Owned,
+    mode: Ownership,
+    owner: object,
+    source: object,
 ) -> Owned:
     """Give a new wrapper's handle. The first wrapper of a native object outlives all the others."""
     first = ownership.find(key)
@@ -442,4 +448,6 @@ def _adopt(
     else:
         handle = Owned(key, release, owned=False, parent=first, listed=False)
     first.adopt(mode, owner)
+    # The user's object for the handle may be what keeps it alive.
+    handle.record.owners += [] if isinstance(source, int) else [source]
     return handle

@@ -45,8 +45,8 @@ class Parameter(NamedTuple):
 
     offset: int
     size: int
-    kind: Literal["pointer", "int", "float"] | None = None
-    """Given where the driver tells it."""
+    kind: Literal["pointer", "int", "float", "word"] | None = None
+    """Given where the driver tells it. A word is a 64-bit integer or a pointer."""
 
 
 class Launch(NamedTuple):
@@ -148,6 +148,10 @@ class ContextDriver(Resource, ABC):
     def current(self) -> AbstractContextManager[object]:
         """Make the context current on this thread for a `with` block, if it is not already."""
         return contextlib.nullcontext()
+
+    def is_alive(self) -> bool:
+        """Say false once the owner of a wrapped context has destroyed it, if that can be told."""
+        return True
 
     def prepare_thread(self) -> None:
         """Set up the calling thread, which is one of the core's own, to use this context."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from crossqueue.dtypes import as_dtype
 from crossqueue.errors import ArgumentError
+from crossqueue.plugin.drivers import MemoryKind
 from crossqueue.runtime import foreign, transfers
 from crossqueue.runtime._native import State, Storage, View
 from crossqueue.runtime.array import Array, checked_shape
@@ -18,13 +19,13 @@ from crossqueue.runtime.place import Place, on_host
 if TYPE_CHECKING:
     from crossqueue.runtime.queue import Queue
 
-_KINDS = ("device", "host", "shared")
+_KINDS: tuple[MemoryKind, ...] = ("device", "host", "shared")
 
 
 def empty(place: Place, shape: Any, dtype: Any, kind: Any) -> Array:
     dtype = as_dtype(dtype)
     extents, nbytes = checked_shape(shape, dtype.itemsize)
-    name = kind.strip().lower() if isinstance(kind, str) else kind
+    name: Any = kind.strip().lower() if isinstance(kind, str) else kind
     if name not in _KINDS:
         raise ArgumentError(f"kind is one of {', '.join(_KINDS)}, not {kind!r}")
     if name != "device":
@@ -42,7 +43,7 @@ def array(queue: Queue, obj: Any, dtype: Any, kind: str) -> Array:
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Buffer):
         obj = obj.numpy()
-    elif foreign.is_array(obj, place) and not isinstance(obj, np.ndarray):
+    elif foreign.is_array(obj, place) and not _is_plain(obj):
         view = queue._view(obj)
         # Where the host can write the source, it must be free to do so as soon as this returns.
         stays_put = view._storage is not None and not on_host(view) and place.reaches(view)
@@ -83,6 +84,11 @@ def asarray(queue: Queue, obj: Any, copy: bool | None) -> Array:
         if not lane.capturing():
             storage.birth = lane.marker()
     return Array._over(storage, view._offset, view.shape, view.strides, view.dtype)
+
+
+def _is_plain(obj: object) -> bool:
+    """Say whether it is NumPy's array, in any layout, and has no mask that would be lost."""
+    return isinstance(obj, np.ndarray) and not foreign.is_masked(obj)
 
 
 def _contents(view: View) -> Any:

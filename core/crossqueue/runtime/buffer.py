@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from crossqueue.dtypes import as_dtype
 from crossqueue.errors import ArgumentError
-from crossqueue.runtime import _native, failures, scheduler, waiting
+from crossqueue.runtime import _native, failures, foreign, scheduler, waiting
 from crossqueue.runtime._native import Mode, State, Step, View
 from crossqueue.runtime.array import Exportable, Shaped, checked_shape
 from crossqueue.runtime.ledger import Ledger
@@ -59,6 +59,7 @@ class Buffer(Shaped):
     __slots__ = ("_is_part",)
 
     _ledger: Ledger
+    _is_part: bool
 
     def __new__(cls, array: NDArray[Any]) -> Self:
         if not isinstance(array, np.ndarray):
@@ -66,6 +67,8 @@ class Buffer(Shaped):
                 f"a Buffer is made from a NumPy array, not a {type(array).__name__}: "
                 "use np.asarray() or .numpy() first, or Buffer.empty()"
             )
+        if foreign.is_masked(array):
+            raise ArgumentError("a masked array's mask would be ignored: pass array.filled()")
         flags = array.flags
         in_place = flags.c_contiguous and flags.aligned
         home = _native.view_of_ndarray(array if in_place else np.array(array, order="C"))

@@ -92,7 +92,7 @@ def context_of(place: Place) -> Context:
 
 def checked_devices(devices: Device | str | Iterable[Device | str]) -> list[Device]:
     several = isinstance(devices, Iterable) and not isinstance(devices, str)
-    chosen = list(dict.fromkeys(map(choose, devices if several else [devices])))  # type: ignore[arg-type, list-item]
+    chosen = list(dict.fromkeys(map(choose, devices if several else [devices])))  # type: ignore[arg-type]
     if not chosen:
         raise ArgumentError("a context needs at least one device")
     first = chosen[0]

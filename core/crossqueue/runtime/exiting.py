@@ -46,7 +46,7 @@ def _drain() -> None:
                     waiting.wait_until_issued(command.step)
     for busy in lane.busy():
         try:
-            if (tail := busy.tail) is not None:
+            if not busy.place.is_gone() and (tail := busy.tail) is not None:
                 await_native(tail)
         except Error as error:
             housekeeper.report("a command failed, and nothing waited for it", error)

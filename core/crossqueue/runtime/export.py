@@ -44,7 +44,7 @@ def to_dlpack(
         raise BufferError("the host cannot reach this array, so it needs a copy")
     if copies:
         view = _copied(view, to_host=device == _HOST)
-    elif stream != _UNORDERED and device != _HOST and view._storage.place.streams:
+    elif stream != _UNORDERED and device != _HOST and _names_streams(view._storage.place):
         _order(view, view._storage.place, stream)
     elif stream != _UNORDERED and not is_lent(view):
         transfers.await_writes(view)
@@ -96,6 +96,10 @@ def is_lent(view: View) -> bool:
     return bool(view._mode) or (
         task is not None and any(used._storage is view._storage for used, _ in task.work.uses)
     )
+
+
+def _names_streams(place: Any) -> bool:
+    return bool(place.streams and place.service.driver.dlpack_stream is not None)
 
 
 def _order(view: View, place: Place, stream: Any) -> None:

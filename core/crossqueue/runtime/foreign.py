@@ -33,6 +33,11 @@ def is_array(value: object, place: Place) -> bool:
     )
 
 
+def is_masked(array: object) -> bool:
+    # By name, since importing `numpy.ma` takes long.
+    return any(cls.__name__ == "MaskedArray" for cls in type(array).__mro__)
+
+
 def view_of(value: Any, lane: Lane | None) -> View:
     """See an array without copying it.
 
@@ -42,7 +47,7 @@ def view_of(value: Any, lane: Lane | None) -> View:
     if isinstance(value, View):
         return value
     if isinstance(value, np.ndarray):
-        if type(value).__name__ == "MaskedArray":
+        if is_masked(value):
             raise ArgumentError("a masked array's mask would be ignored: pass array.filled()")
         return _native.view_of_ndarray(value)
     view = _native.view_by_exchange(value)

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from crossqueue.errors import ArgumentError, DependencyError, DriverError
+from crossqueue.errors import ArgumentError, DependencyError, DriverError, UnsupportedError
 from crossqueue.plugin.drivers import EventDriver, Location, QueueDriver
 from crossqueue.runtime import _native, forking, housekeeper
 from crossqueue.runtime._native import Mark, State, Step, Storage
@@ -60,7 +60,7 @@ class Lane(_native.Lane):
     @property
     def queue(self) -> Queue | None:
         """The queue that was made last over it, while that lives."""
-        return self._queue and self._queue()
+        return None if self._queue is None else self._queue()
 
     @queue.setter
     def queue(self, queue: Queue) -> None:
@@ -95,6 +95,11 @@ class Lane(_native.Lane):
 
     def marker(self) -> Step:
         """Give a step that ends when all that is in the native queue now has ended."""
+        if self.capturing():
+            raise UnsupportedError(
+                "the stream is being captured into a graph, so a wait for it would never end: "
+                "wait before the capture, or after it"
+            )
         step = Step()
         with self:
             self.push(step, None, self.record())
@@ -131,7 +136,7 @@ class Lane(_native.Lane):
         storage = self.place.pool.allocate(nbytes, "device")
         self.driver.fill(Location(storage.handle, 0, "device"), b"\0", nbytes)
         if captured:
-            self.place.captured.append(storage)
+            self.place.captured[id(storage)] = storage
         else:
             self._scratch.append(storage)
             self.scratch_address, self.scratch_bytes = storage.handle, nbytes
@@ -200,8 +205,9 @@ def sweep_all() -> bool:
     for lane in busy():
         # Whoever waits for the lane next will meet the same error.
         with contextlib.suppress(Exception):
-            lane.place.driver.prepare_thread()
-            lane.sweep()
+            if not lane.place.is_gone():
+                lane.place.driver.prepare_thread()
+                lane.sweep()
     return bool(_native.busy_lanes)
 
 

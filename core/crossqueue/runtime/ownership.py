@@ -114,7 +114,7 @@ class Owned:
         listed: bool = True,
     ) -> None:
         self.parent = parent
-        self.record = Record(key, release, owned, parent and parent.record)
+        self.record: Record = Record(key, release, owned, parent.record if parent else None)
         if listed:
             _wrappers[key] = self
 

@@ -15,7 +15,7 @@ from crossqueue.plugin.hookspecs import Handle
 from crossqueue.runtime import forking, ownership
 from crossqueue.runtime._native import Mark, Space, View
 from crossqueue.runtime.device import Device
-from crossqueue.runtime.lane import Lane
+from crossqueue.runtime.lane import Lane, busy
 from crossqueue.runtime.ownership import Key, Owned, Record
 from crossqueue.runtime.pool import Pool
 
@@ -53,7 +53,7 @@ class Place(Space):
         self.programs: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
         self.recent: deque[object] = deque(maxlen=64)
         """Borrowed queues and loaded code that are likely to be asked for again."""
-        self.captured: list[object] = []
+        self.captured: dict[int, object] = {}
         """What graphs that other libraries captured may use at any time."""
         self._idle_timers: list[EventDriver] = []
 
@@ -61,6 +61,17 @@ class Place(Space):
         """Raise if the context can run nothing more."""
         if self.fault is not None:
             raise self.fault.with_traceback(None)
+
+    def is_gone(self) -> bool:
+        """Say whether the context's owner has destroyed it, and if so give up what ran in it."""
+        if self.is_default or self.driver.is_alive():
+            return False
+        self.fault = ArgumentError("the native context was destroyed by its owner: wrap a live one")
+        for each in busy():
+            if each.place is self:
+                each.abort(self.fault)
+                each.sweep()
+        return True
 
     @functools.cached_property
     def service(self) -> Lane:
@@ -98,9 +109,9 @@ class Place(Space):
         """Give the lane that an array library's stream number names on this device."""
         call = functools.partial(self.device._plugin.call, "make_queue", device=self.device._driver)
         try:
-            driver = call(handle=Handle(stream, stream), context=self.driver)
-        except ArgumentError:
             driver = call(handle=Handle(stream, stream), context=None)
+        except ArgumentError:
+            driver = call(handle=Handle(stream, stream), context=self.driver)
         lane = place_of(self.device, driver.context).borrow(driver)
         if stream != driver.handle:
             lane.alias = stream
@@ -172,7 +183,9 @@ def place_of(device: Device, driver: ContextDriver, *, created: bool = False) ->
         raise BackendUnavailableError(f"{device.backend} is unavailable: {forking.LOST}")
     with _lock:
         place = _places.get((device, driver.handle))
-        if place is not None:
+        if place is not None and place.driver is not driver and place.is_gone():
+            place.handle.record.end()  # A new context has taken the old one's address.
+        elif place is not None:
             if place.driver is not driver:
                 driver.release(False)
             return place

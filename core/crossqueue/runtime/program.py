@@ -149,6 +149,7 @@ def native_work(lane: Lane, size: Any, kernel: NativeKernel, arguments: Sequence
     views: dict[int, View] = {}
     for index, value in enumerate(arguments):
         parameter = None if declared is None else declared[index]
+        kind: str | None
         try:
             if foreign.is_array(value, place):
                 views[index] = _checked_view(value, lane)
@@ -208,9 +209,9 @@ def _scalar(value: object, parameter: Parameter | None) -> tuple[bytes, str | No
         raise ArgumentError(
             f"a {type(value).__name__} is not a number, an array, a buffer, bytes or None"
         )
-    if parameter is None:
+    if parameter is None or parameter.kind is None:
         raise ArgumentError(
-            f"the driver does not tell this kernel's signature, so {value!r} has no size: "
+            f"the driver does not tell this parameter's type, which {value!r} would have to take: "
             "pass a NumPy scalar, such as np.int32(n)"
         )
     try:
@@ -227,7 +228,8 @@ def _fitted(parameter: Parameter | None, data: bytes, kind: Any, end: int) -> Pa
     if parameter is None:
         alignment = math.gcd(len(data), 16)
         return Parameter(end + -end % alignment, len(data), kind)
-    if len(data) != parameter.size or (kind and parameter.kind and kind != parameter.kind):
+    fitting = ("pointer", "int") if parameter.kind == "word" else (parameter.kind or kind,)
+    if len(data) != parameter.size or (kind and kind not in fitting):
         raise ArgumentError(
             f"the parameter is {_named(parameter.kind, parameter.size)}, "
             f"and the argument is {_named(kind, len(data))}"
@@ -236,6 +238,7 @@ def _fitted(parameter: Parameter | None, data: bytes, kind: Any, end: int) -> Pa
 
 
 def _named(kind: str | None, size: int) -> str:
+    kind = "pointer or an int" if kind == "word" else kind
     return f"{'an' if kind == 'int' else 'a'} {kind or 'value'} of {size} bytes"
 
 

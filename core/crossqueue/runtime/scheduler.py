@@ -309,13 +309,13 @@ def submit(queue: Queue, work: Work, after: list[Step]) -> Step:
     """Run work after some steps, and after whatever its queue and its memory call for."""
     own = queue._lanes[0]
     own.check()
-    if own.capturing():
-        return _capture(queue, work, after)
-    if any(other.capturing() for other in work.producers):
+    if any(other is not own and other.capturing() for other in work.producers):
         raise UnsupportedError(
             "an array's stream is being captured into a graph, and this queue is not that stream: "
             "launch on crossqueue.queue_for(array)"
         )
+    if own.capturing():
+        return _capture(queue, work, after)
     if any(earlier.state == State.RECORDED for earlier in after):
         raise UnsupportedError(
             "depends_on has an event of a recorded command, which never runs by itself: "
@@ -338,6 +338,10 @@ def _capture(queue: Queue, work: Work, after: list[Step]) -> Step:
             f"{work.name} cannot go into another library's graph: host tasks, buffers and kernels "
             "that print or check need the runtime at each run. Use arrays, or queue.record()"
         )
+    if any(each.state == State.RECORDED and each.order != queue._order for each in after):
+        raise UnsupportedError(
+            "a captured command cannot depend on another queue's: capture both on one queue"
+        )
     own = queue._lanes[0]
     births = [view._storage.birth for view, _ in work.uses]
     for earlier in after + births + queue._frontier.steps():
@@ -349,8 +353,10 @@ def _capture(queue: Queue, work: Work, after: list[Step]) -> Step:
                 work.action(own)
             except TaskError as failed:
                 raise failed.error from None
-    own.place.captured += work.resources
+    arrays = [view._storage for view, _ in work.uses if view._storage.place is not None]
+    own.place.captured.update({id(each): each for each in (*work.resources, *arrays)})
     step = Step()
+    step.order = queue._order
     step.settle(State.RECORDED)
     return step
 

@@ -158,7 +158,7 @@ def _reduces(arguments: tuple[ArgumentType, ...]) -> bool:
     )
 
 
-def _identity(value: object, depth: int) -> Hashable:
+def _identity(value: object, depth: int) -> tuple[object, object]:
     """Tell constants apart that Python finds equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         if depth == _MAX_CONSTANT_DEPTH:

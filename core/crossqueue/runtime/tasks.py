@@ -168,7 +168,9 @@ def _call_with_handle(
 def _call(function: Callable[..., object], arguments: tuple[object, ...]) -> None:
     try:
         function(*arguments)
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise TaskError(error) from None
 
 

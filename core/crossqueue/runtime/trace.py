@@ -52,7 +52,7 @@ def native_command(command: Command, lane: Lane, issued: float) -> None:
     """Show a command that was just issued, once its device has told its times."""
     step, name, after, finish = command.step, command.name, command.after, command.step.finish
     track = _track(lane, f"queue on {lane.place.device.selector}")
-    if step.timing is not None and (lane.anchor is None or lane.tail is None):
+    if isinstance(step.timing, tuple) and (lane.anchor is None or lane.tail is None):
         lane.anchor = step.timing[0], issued
     anchor = lane.anchor
 
@@ -60,7 +60,7 @@ def native_command(command: Command, lane: Lane, issued: float) -> None:
         if finish is not None:
             finish(step)
         start = end = issued
-        if step.timing is not None and anchor is not None:
+        if isinstance(step.timing, tuple) and anchor is not None:
             start, end = (anchor[1] + mark.driver.since(anchor[0].driver) for mark in step.timing)
         _command(name, step, after, track, start, end)
 
@@ -95,7 +95,7 @@ def _slice(name: str, category: str, track: int, start: float, end: float, detai
     _add("X", track, start, name=name, cat=category, dur=(end - start) * 1e6, args=details)
 
 
-def _add(phase: str, track: int, seconds: float, **fields: object) -> None:
+def _add(phase: str, track: int, seconds: float, /, **fields: object) -> None:
     if len(_events) == MAX_EVENTS:
         phase, fields = "i", {"name": f"the trace stops at {MAX_EVENTS} events", "s": "g"}
     if len(_events) <= MAX_EVENTS:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from crossqueue.errors import ArgumentError, ArgumentOverflowError
 from crossqueue.dtypes import DType
+from crossqueue.errors import ArgumentError, ArgumentOverflowError
 from crossqueue.runtime import _native, failures, foreign, strided, trace, waiting
 from crossqueue.runtime._native import Mode, State, Step, View, await_native
 from crossqueue.runtime.lane import Lane

@@ -79,7 +79,7 @@ def own_blocker(step: Step) -> str | None:
     steps: list[Step | None] = [step]
     while steps:
         current = steps.pop()
-        command = current and current.command
+        command = None if current is None else current.command
         if command is None or current in seen:
             continue
         seen.add(current)

@@ -1,0 +1,98 @@
+"""`copy` and `fill`, against NumPy's assignment."""
+
+import random
+
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue.dtypes import as_dtype
+from crossqueue.testing._commands import slow_fill
+
+
+def random_view(rng, shape, extent):
+    """Give a function that takes a view of some shape from a cube, with any steps and order."""
+    order = rng.sample(range(len(shape)), len(shape))
+    index = []
+    for length in shape:
+        step = rng.choice([step for step in (1, 1, 2, -1, -2) if abs(step) * length <= extent])
+        start = rng.randrange(extent - abs(step) * (length - 1))
+        index.append(slice(start, start + abs(step) * (length - 1) + 1, abs(step)))
+        index.append(slice(None, None, 1 if step > 0 else -1))
+    if order != sorted(order):
+        return lambda cube: cube.T[tuple(index[::2])][tuple(index[1::2])]
+    return lambda cube: cube[tuple(index[::2])][tuple(index[1::2])]
+
+
+@pytest.mark.parametrize("ends", ["within", "overlapping", "from numpy", "to numpy", "across"])
+def test_copies_with_any_strides(queue, ends):
+    rng = random.Random(ends)
+    for _ in range(12):
+        rank = rng.choice([1, 2, 2, 3, 4])
+        data = np.arange(5**rank, dtype="int32").reshape((5,) * rank)
+        shape = [rng.randint(1, 4) for _ in range(rank)]
+        to, start = random_view(rng, shape, 5), random_view(rng, shape, 5)
+        expected = data.copy() if ends == "overlapping" else -data
+        destination = expected.copy() if ends == "to numpy" else queue.array(expected)
+        source = {
+            "overlapping": destination,
+            "from numpy": data,
+            "across": xq.Queue("debug").array(data),
+        }.get(ends)
+        to(expected)[...] = start(data)
+        queue.copy(to(destination), start(queue.array(data) if source is None else source)).wait()
+        result = destination if ends == "to numpy" else destination.numpy()
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("name", ["bool", "float16", "float64", "complex64", "complex128"])
+def test_strided_copies_and_fills_keep_each_bit(queue, name):
+    dtype = as_dtype(name)
+    data = (np.arange(12) * (1.1 - 2j if dtype.kind == "c" else 1.1)).astype(dtype)
+    x = queue.array(data)
+    queue.copy(x[:6:2], x[7::2])
+    queue.fill(x[1::3], data[5])
+    data[:6:2] = data[7::2]
+    data[1::3] = data[5]
+    assert x.numpy().tobytes() == data.tobytes()
+
+
+def test_a_fill_touches_only_its_view(queue):
+    for dtype, value in [("uint8", 7), ("int16", -2), ("float32", -0.0), ("int64", 2**40 + 1)]:
+        expected = np.ones(23, dtype)
+        x = queue.array(expected)
+        queue.fill(x[3:20], value)
+        expected[3:20] = value
+        assert x.numpy().tobytes() == expected.tobytes()
+
+
+def test_a_copy_follows_the_write_of_its_source(queue):
+    other = xq.Queue(queue.device)
+    source, destination = other.zeros(4, "int32"), np.zeros(4, "int32")
+    slow_fill(other, source, 3)
+    queue.copy(destination, source).wait()
+    assert destination.tolist() == [3] * 4
+
+
+def test_a_copy_between_numpy_arrays(queue):
+    data = np.arange(6)
+    queue.copy(data[1:], data[:-1]).wait()
+    assert data.tolist() == [0, 0, 1, 2, 3, 4]
+
+
+def test_a_broadcast_source(queue):
+    x = queue.empty((2, 3), "int32")
+    queue.copy(x, np.broadcast_to(np.arange(3, dtype="int32"), (2, 3)))
+    assert x.numpy().tolist() == [[0, 1, 2]] * 2
+
+
+def test_unequal_or_read_only_ends_are_refused(queue):
+    x = queue.zeros(4, "int32")
+    with pytest.raises(xq.ArgumentError, match=r"int32 \(3,\) into int32 \(4,\)"):
+        queue.copy(x, x[1:])
+    with pytest.raises(xq.ArgumentError, match="float32"):
+        queue.copy(x, np.zeros(4, "float32"))
+    with pytest.raises(xq.ArgumentError, match="read-only"):
+        queue.copy(np.broadcast_to(np.int32(0), 4), x)
+    with pytest.raises(xq.ArgumentError, match="list"):
+        queue.copy(x, [1, 2, 3, 4])

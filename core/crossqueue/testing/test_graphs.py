@@ -1,0 +1,113 @@
+"""Recorded graphs."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue.testing._commands import add, fail, held, increment, native_copy, slow_fill
+
+
+def test_recording_runs_nothing_and_each_launch_runs_all(queue):
+    x, y = queue.zeros(4, "int32"), queue.zeros(4, "int32")
+    with queue.record() as graph:
+        queue.parallel_for(4, increment, x)
+        queue.fill(x[::2], 10)
+        queue.copy(y[1:], y[:-1])
+        queue.parallel_for(4, add, y, x)
+    assert not x.numpy().any()
+    for _ in range(2):
+        graph.launch()
+    assert y.numpy().tolist() == [20, 12, 11, 12]
+
+
+def test_a_graph_freezes_values_and_keeps_arguments_alive(queue):
+    step = 2
+
+    @xq.kernel
+    def bump(i, x, term, factor):
+        x[i] += step * factor * term[i]
+
+    x, term = queue.zeros(1, "int32"), queue.full(1, 5, "int32")
+    with queue.record() as graph:
+        queue.parallel_for(1, bump, x, term, 3)
+    step = 100
+    del term, bump
+    gc.collect()
+    queue.full(1, 0, "int32")
+    graph.launch()
+    assert x.item() == 30
+
+
+def test_a_launch_follows_its_dependencies(queue):
+    x = queue.array(np.zeros(2, "int32"))
+    with queue.record() as graph:
+        queue.parallel_for(2, increment, x)
+    graph.launch(depends_on=[slow_fill(xq.Queue(queue.device), x, 5)])
+    with held(xq.Queue(queue.device)) as task:
+        assert not graph.launch(depends_on=[task]).done
+    assert x.numpy().tolist() == [7, 7]
+
+
+def test_buffers_are_ordered_and_moved_at_each_launch(queue):
+    x, y = xq.Buffer(np.ones(2, "int32")), xq.Buffer(np.zeros(2, "int32"))
+    with queue.record() as graph:
+        queue.parallel_for(2, add, y, x)
+    graph.launch()
+    with x.host_access() as array:
+        array[:] = 10
+    graph.launch()
+    assert y.numpy().tolist() == [11, 11]
+
+
+def test_reductions_and_checks_work_at_each_launch(queue):
+    @xq.kernel
+    def total(i, x, result):
+        assert x[i] < 3, "too large"
+        result.combine(x[i])
+
+    x, out = queue.zeros(100, "int32"), queue.zeros(1, "int32")
+    with queue.record() as graph:
+        queue.parallel_for(100, increment, x)
+        queue.parallel_for(100, total, x, xq.Reduction(out, "sum"))
+    for expected in (100, 200):
+        graph.launch()
+        assert out.item() == expected
+    with pytest.raises(xq.KernelError, match="too large"):
+        graph.launch().wait()
+
+
+@pytest.mark.needs("graphs")
+def test_a_native_command_is_called_once(queue):
+    x, y, calls = queue.zeros(2, "int32"), queue.zeros(2, "int32"), []
+    with queue.record() as graph:
+        queue.parallel_for(2, increment, x)
+        queue.native_command(lambda *given: calls.append(native_copy(*given)), y, x)
+    for _ in range(3):
+        graph.launch()
+    assert y.numpy().tolist() == [3, 3] and len(calls) == 1
+
+
+def test_a_wait_or_a_host_task_in_a_recording_raises(queue):
+    x, buffer = queue.zeros(1, "int32"), xq.Buffer.empty(1)
+    with queue.record() as graph:
+        event = queue.parallel_for(1, increment, x)
+        for call in (queue.wait, event.wait, x.numpy, buffer.numpy, graph.launch):
+            with pytest.raises(xq.UnsupportedError):
+                call()
+        with pytest.raises(xq.UnsupportedError, match="cannot be recorded"):
+            queue.host_task(print)
+    graph.launch()
+    assert x.item() == 1
+
+
+def test_an_abandoned_recording_leaves_the_queue_working(queue):
+    x = queue.zeros(1, "int32")
+    with pytest.raises(ZeroDivisionError), queue.record() as graph:
+        queue.parallel_for(1, increment, x)
+        fail()
+    with pytest.raises(xq.UnsupportedError, match="not complete"):
+        graph.launch()
+    queue.parallel_for(1, increment, x)
+    assert x.item() == 1

@@ -1,0 +1,86 @@
+"""Exit, fork and Ctrl-C, each in a process of its own."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from crossqueue.testing._commands import PATIENCE
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np
+import crossqueue as xq
+from crossqueue.testing._commands import fail, held, increment, slow_fill
+queue = xq.Queue(sys.argv[1])
+"""
+
+
+@pytest.fixture
+def run(device):
+    def run(code):
+        command = [sys.executable, "-W", "ignore", "-c", PRELUDE + textwrap.dedent(code)]
+        return subprocess.run(
+            [*command, device.selector], capture_output=True, text=True, timeout=2 * PATIENCE
+        )
+
+    return run
+
+
+def test_pending_work_finishes_at_exit_and_the_status_stands(run):
+    result = run("""
+        x = xq.Buffer(np.zeros(2, "int32"))
+        queue.host_task(time.sleep, 0.1)
+        queue.parallel_for(2, increment, x)
+        queue.host_task(print, x.read())
+        xq.Queue(queue.device).host_task(fail)
+        queue.parallel_for(2, increment, x)
+        sys.exit(3)
+    """)
+    assert (result.returncode, result.stdout) == (3, "[1 1]\n")
+    assert result.stderr.count("ZeroDivisionError: on purpose") == 1
+
+
+def test_a_forked_child_works_or_is_told_why_not(run, device):
+    result = run("""
+        x = queue.zeros(1, "int32")
+        queue.parallel_for(1, increment, x).wait()
+        with held(queue) as pending:
+            if os.fork() == 0:
+                try:
+                    pending.wait()
+                except xq.DependencyError as error:
+                    print("forked" in str(error))
+                try:
+                    queue.parallel_for(1, increment, x)
+                    xq.Queue(queue.device).host_task(print, x.item()).wait()
+                except xq.BackendUnavailableError as error:
+                    print("spawn" in str(error))
+                sys.stdout.flush()
+                os._exit(0)
+            os.wait()
+        queue.parallel_for(1, increment, x)
+        print(x.item())
+    """)
+    child = "2" if device._plugin.info.survives_fork else "True"
+    assert (result.returncode, result.stdout.split()) == (0, ["True", child, "2"]), result.stderr
+
+
+def test_ctrl_c_abandons_a_wait_and_no_command(run):
+    result = run("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        x = xq.Buffer(np.zeros(1, "int32"))
+        with held(queue):
+            event = queue.parallel_for(1, increment, x)
+            for wait in (event.wait, queue.wait, x.numpy):
+                try:
+                    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+                    wait()
+                except KeyboardInterrupt:
+                    print("interrupted")
+            queue.parallel_for(1, increment, x)
+        print(x.numpy())
+    """)
+    assert (result.stdout, result.stderr) == ("interrupted\n" * 3 + "[2]\n", "")
+    assert result.returncode == 0
