@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import pytest
 from rocm.bindings import hip as bindings
 
 import crossqueue as xq
+from crossqueue.runtime import lane, ownership
+from crossqueue_hip.api import HipApi
 
 
 class Hip:
@@ -46,7 +49,8 @@ class Gate:
         self._word = ctypes.c_uint32.from_address(self._address)
         self._word.value = 0
         # A test that blocks by mistake fails, instead of hanging.
-        self._timer = threading.Timer(20, self.open)
+        self.expired = False
+        self._timer = threading.Timer(20, self._expire)
         self._timer.start()
 
     def hold(self, stream):
@@ -60,6 +64,10 @@ class Gate:
     def open(self):
         self._timer.cancel()
         self._word.value = 1
+
+    def _expire(self):
+        self.expired = True
+        self.open()
 
     def open_soon(self):
         threading.Timer(0.1, self.open).start()
@@ -78,6 +86,7 @@ def gate(hip):
     gate = Gate(hip)
     yield gate
     gate.open()
+    assert not gate.expired, "the test blocked until the gate opened by itself"
 
 
 @pytest.fixture
@@ -94,6 +103,33 @@ def other_device(device):
     if Hip().GetDeviceCount() < 2:
         pytest.skip("needs two AMD GPUs")
     return xq.make_device("hip", handle)
+
+
+@pytest.fixture
+def released(device, monkeypatch):
+    """Count how often a handle has gone to one of `HipApi`'s methods, once all that can has."""
+    calls = []
+
+    def spy(name):
+        method = getattr(HipApi, name)
+
+        def counted(api, handle, *rest):
+            calls.append((name, handle))
+            method(api, handle, *rest)
+
+        monkeypatch.setattr(HipApi, name, counted)
+
+    def count(name, handle):
+        gc.collect()
+        lane.sweep_all()
+        ownership.flush()
+        return calls.count((name, int(handle)))
+
+    # What earlier tests dropped might share an address with this one's handles.
+    count("", 0)
+    for name in ("destroy_stream", "destroy_event", "unload_module", "free"):
+        spy(name)
+    return count
 
 
 @pytest.fixture

@@ -115,3 +115,17 @@ def test_launches_go_into_a_foreign_capture(hip, stream, gate):
     hip.StreamSynchronize(stream)
     assert (x.numpy() == 21).all()
     assert summed.item() == 21 * N
+
+
+def test_another_queue_waits_for_what_came_before_a_foreign_capture(hip, queue, stream, gate):
+    borrowed = xq.make_queue("hip", stream)
+    x, y = queue.zeros(N, "int32"), queue.zeros(N, "int32")
+    queue.wait()
+    gate.hold(stream)
+    earlier = borrowed.fill(x, 5)
+
+    hip.StreamBeginCapture(stream, GLOBAL_MODE)
+    gate.open_soon()
+    queue.copy(y, x, depends_on=[earlier]).wait()
+    hip.GraphDestroy(hip.StreamEndCapture(stream))
+    assert (y.numpy() == 5).all()

@@ -1,7 +1,6 @@
 """The three kinds of memory, others' pointers, and DLPack as ROCm's libraries speak it."""
 
 import ctypes
-import gc
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import crossqueue as xq
 pytestmark = pytest.mark.backend("hip")
 
 N = 1000
-ROCM, ROCM_HOST = 10, 11
+CPU, ROCM = 1, 10
 Memory = bindings.hipMemoryType
 
 
@@ -47,18 +46,25 @@ def test_each_kind_is_hips_own_and_round_trips(hip, queue, kind, native):
     assert x.numpy().tolist() == [-2] + [-1] * (N - 1)
 
 
-@pytest.mark.parametrize(("ownership", "survives"), [("keep", True), ("transfer", False)])
-def test_others_memory_is_freed_only_if_transferred(hip, queue, ownership, survives):
-    pointer = int(hip.Malloc(4 * N))
-    x = xq.make_array("hip", pointer, N, "int32", queue=queue, ownership=ownership)
-    queue.fill(x, 3)
-    queue.parallel_for(N, increment, x)
-    assert (x.numpy() == 4).all()
-    del x
-    queue.wait()
-    gc.collect()
-    queue.context.trim()
-    assert (bindings.hipMemGetAddressRange(pointer)[0] == 0) == survives
+@pytest.mark.parametrize("ownership", ["keep", "transfer"])
+def test_others_memory_is_freed_only_if_transferred(hip, queue, released, ownership):
+    for pointer in (hip.Malloc(4 * N), hip.HostMalloc(4 * N, 0), hip.MallocManaged(4 * N, 1)):
+        x = xq.make_array("hip", pointer, N, "int32", queue=queue, ownership=ownership)
+        queue.fill(x, 3)
+        queue.parallel_for(N, increment, x)
+        assert (x.numpy() == 4).all()
+        del x
+        assert bool(released("free", pointer)) == (ownership == "transfer")
+        assert (bindings.hipMemGetAddressRange(pointer)[0] == 0) == (ownership == "keep")
+
+
+def test_a_buffer_over_others_memory_is_written_back_there(hip, queue, other_device, stream):
+    pointer = hip.Malloc(4 * N)
+    hip.MemsetD32Async(pointer, 40, N, xq.get_native(queue))
+    with xq.make_buffer("hip", pointer, N, "int32", queue=queue) as buffer:
+        queue.parallel_for(N, increment, buffer)
+        xq.Queue(other_device).parallel_for(N, increment, buffer)
+    assert (read(hip, pointer, stream) == 42).all()
 
 
 def test_registered_host_memory_is_reachable(hip, queue):
@@ -85,9 +91,9 @@ def test_unreachable_memory_is_refused(hip, queue, other_device):
 def test_the_pool_reuses_memory_and_trim_returns_it(hip, queue):
     queue.context.trim()
     free = hip.MemGetInfo()[0]
-    pointer = xq.get_native(queue.empty(2**26, "uint8"))
-    assert xq.get_native(queue.empty(2**26, "uint8")) == pointer
-    assert hip.MemGetInfo()[0] <= free - 2**26
+    for _ in range(3):
+        queue.empty(2**26, "uint8")
+    assert free - 2**27 < hip.MemGetInfo()[0] <= free - 2**26
     queue.context.trim()
     assert hip.MemGetInfo()[0] > free - 2**26
 
@@ -104,7 +110,7 @@ def test_running_out_of_memory_is_survived(hip, queue):
 
 def test_dlpack_names_rocm(hip, queue):
     assert queue.empty(N, "int32").__dlpack_device__() == (ROCM, hip.GetDevice())
-    assert queue.empty(N, "int32", kind="host").__dlpack_device__()[0] == ROCM_HOST
+    assert queue.empty(N, "int32", kind="host").__dlpack_device__() == (CPU, 0)
     assert not hasattr(queue.empty(N, "int32"), "__cuda_array_interface__")
 
 

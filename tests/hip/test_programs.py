@@ -81,18 +81,24 @@ def test_code_objects_and_bundles_run(queue, arch, code_object):
     check_scale(queue, xq.build_program(queue.context, bundled, language="code object")["scale"])
 
 
-def test_a_foreign_module_and_its_function_are_adopted(hip, queue, code_object):
+@pytest.mark.parametrize("ownership", ["keep", "transfer"])
+def test_a_foreign_module_and_its_function_are_adopted(
+    hip, queue, code_object, released, ownership
+):
     module = hip.ModuleLoadData(code_object)
     function = hip.ModuleGetFunction(module, b"scale")
-    program = xq.make_program("hip", module)
+    program = xq.make_program("hip", module, ownership=ownership)
     kernel = xq.make_kernel("hip", function, program=program)
     assert (xq.get_native(program), xq.get_native(kernel)) == (int(module), int(function))
     assert kernel.name == "scale"
-    check_scale(queue, kernel)
     check_scale(queue, program["scale"])
-    del program, kernel
-    queue.context.trim()
-    hip.ModuleUnload(module)
+    del program
+    assert released("unload_module", module) == 0
+    check_scale(queue, kernel)
+    del kernel
+    assert released("unload_module", module) == (ownership == "transfer")
+    if ownership == "keep":
+        hip.ModuleUnload(module)
 
 
 def test_launches_that_do_not_fit_are_refused(queue, code_object):

@@ -63,6 +63,10 @@ class TestOnTheRig:
             "import crossqueue as xq\n"
             "queue = xq.Queue('hip')\n"
             "print(queue.full(3, 2, 'int32').numpy())\n"
-            "from crossqueue.testing import test_random_kernels\n"
+            "try:\n"
+            "    queue.parallel_for(1, xq.kernel(lambda i: None))\n"
+            "except xq.UnsupportedError as error:\n"
+            "    print(error)\n"
         )
-        assert python(program, HIP_RIG_ARCHS="gfx940") == "[2 2 2]\n"
+        output = python(program, HIP_RIG_ARCHS="gfx940")
+        assert output.startswith("[2 2 2]\n") and "cannot run kernels: 'gfx940" in output

@@ -22,15 +22,6 @@ def increment(i, x):
     x[i] += 1
 
 
-def eventually(condition):
-    """Handles are released on the runtime's own thread, a little after they are dropped."""
-    deadline = time.monotonic() + 10
-    while not condition() and time.monotonic() < deadline:
-        gc.collect()
-        time.sleep(0.01)
-    return condition()
-
-
 def test_a_borrowed_stream_orders_both_sides_and_outlives_its_queue(hip, device, stream, gate):
     queue = xq.make_queue("hip", stream)
     assert queue.device is device
@@ -54,19 +45,17 @@ def test_a_borrowed_stream_orders_both_sides_and_outlives_its_queue(hip, device,
     assert hip.is_live_stream(stream)
 
 
-def test_a_transferred_stream_is_destroyed_after_its_work(hip, queue, gate):
+def test_a_transferred_stream_is_destroyed_after_its_work(hip, queue, gate, released):
     x = queue.zeros(N, "int32")
     queue.parallel_for(N, increment, x).wait()
     stream = hip.StreamCreateWithFlags(bindings.hipStreamNonBlocking)
     gate.hold(stream)
     xq.make_queue("hip", stream, ownership="transfer").parallel_for(N, increment, x)
-    gc.collect()
-    time.sleep(0.1)
-    assert hip.is_live_stream(stream) and gate.is_closed
+    assert released("destroy_stream", stream) == 0 and gate.is_closed
     gate.open()
     assert (x.numpy() == 2).all()
     del x
-    assert eventually(lambda: not hip.is_live_stream(stream))
+    assert released("destroy_stream", stream) == 1 and not hip.is_live_stream(stream)
 
 
 @pytest.mark.parametrize(("handle", "reported"), [(0, 0), (1, 0), (2, 2)])
@@ -104,6 +93,47 @@ def test_a_foreign_event_holds_a_kernel_but_not_the_host(hip, queue, stream, gat
     gate.open()
     assert (x.numpy() == 7).all()
     assert adopted.done
+
+
+@pytest.mark.parametrize("ownership", ["keep", "transfer"])
+def test_an_event_is_destroyed_only_if_transferred(hip, queue, stream, gate, released, ownership):
+    gate.hold(stream)
+    native = hip.EventCreate()
+    hip.EventRecord(native, stream)
+    after = queue.marker(depends_on=[xq.make_event("hip", native, ownership=ownership)])
+    assert released("destroy_event", native) == 0
+    gate.open()
+    after.wait()
+    del after
+    assert released("destroy_event", native) == (ownership == "transfer")
+    if ownership == "keep":
+        hip.EventDestroy(native)
+
+
+def test_calls_that_block_in_hip_let_python_run(queue, gate):
+    """The gate's timer needs the GIL."""
+    x = queue.full(N, 1, "int32")
+    result = np.zeros(N, "int32")
+    queue.empty(N, "int8"), queue.empty(N, "int8", kind="host")
+    queue.wait()
+    gate.hold(xq.get_native(queue))
+    gate.open_soon()
+    with ThreadPoolExecutor(1) as pool:
+        freeing = pool.submit(queue.context.trim)
+        queue.copy(result, x).wait()
+        freeing.result()
+    assert (result == 1).all()
+
+
+def test_a_duration_is_on_the_devices_clock(device, gate):
+    queue = xq.Queue(device, profiling=True)
+    event = queue.native_command(lambda ih: gate.hold(ih.get_native_queue()))
+    start = time.perf_counter()
+    time.sleep(0.2)
+    gate.open()
+    event.wait()
+    # A busy machine's stand-in may take the first timestamp late.
+    assert 0.1 < event.duration < time.perf_counter() - start + 0.5
 
 
 def test_a_foreign_stream_can_wait_for_our_event(hip, queue, stream, gate):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 
 import numpy as np
 import pytest
@@ -61,6 +62,19 @@ def test_an_architecture_may_name_its_modes_in_any_case():
 def test_an_unknown_architecture_is_refused(arch):
     with pytest.raises(xq.ArgumentError, match="not an AMD architecture.*gfx942"):
         compile_for(arch, mark)
+
+
+@xq.kernel
+def update(i, x, counts):
+    xq.atomic_add(x, i // 2, x[0])
+    xq.atomic_max(counts, i // 2, counts[0])
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx1100"])
+def test_atomics_that_pcie_lacks_are_loops(arch):
+    """These GPUs' own instructions would drop updates to host and shared memory."""
+    assembly = compile_for(arch, update, X, X.astype("int32")).assembly
+    assert set(re.findall(r"global_atomic_([a-z]+)", assembly)) == {"cmpswap"}
 
 
 def with_assembly(text, constraints):

@@ -1,6 +1,7 @@
 """The HIP runtime's calls and errors, through AMD's bindings."""
 
 import ctypes
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,7 @@ GRID_LIMITS = (
 
 _OLDEST_MAJOR = 6
 _LAUNCH_END = 3
+_POLL_SECONDS = 0.0001
 
 _Error = hip.hipError_t
 
@@ -209,7 +211,14 @@ class HipApi(StreamApi):
         call(hip.hipStreamDestroy, stream)
 
     def wait_event(self, stream: int, event: int) -> None:
-        call(hip.hipStreamWaitEvent, stream, event, 0)
+        (status,) = hip.hipStreamWaitEvent(stream, event, 0)
+        if status == _Error.hipErrorStreamCaptureIsolation:
+            # ROCm 6 refuses an event whose stream has begun a capture since it was recorded.
+            _forget_error()
+            while not self.query_event(event):
+                time.sleep(_POLL_SECONDS)
+        elif status:
+            raise error("hipStreamWaitEvent", status)
 
     def create_event(self, timing: bool) -> int:
         # `query_event` needs every event to tell the time.

@@ -1,12 +1,16 @@
-"""Rig 2: read a code object without ROCm's help, and check it against what the runtime expects."""
+"""Rig 2: read a code object without ROCm's help, and check it against what the runtime expects.
+
+This is also a checker for tests/recording.py.
+"""
 
 import io
+import os
 import struct
 
 import msgpack
 from elftools.elf.elffile import ELFFile
 
-from crossqueue.compiler import signature as types
+from crossqueue.compiler import ir
 
 # The machine's number in the ELF flags, and its lanes, from LLVM's guide to the AMDGPU backend.
 ARCHITECTURES = {
@@ -31,29 +35,28 @@ def read(binary):
     return elf, kernel
 
 
-def _are_addresses(argument):
-    match argument:
-        case types.ArrayType(ndim=ndim):
-            return [True] + [False] * 2 * ndim
-        case types.TupleType(items=items):
-            return [slot for item in items for slot in _are_addresses(item)]
-    return [isinstance(argument, types.ReductionType)] * types.slot_count(argument)
-
-
-def _expected_arguments(compiled):
-    addresses = [False] * compiled.signature.ndim
-    addresses += _are_addresses(types.TupleType(compiled.signature.arguments, tuple))
-    addresses += [True] * (bool(compiled.code.scratch_bytes) + bool(compiled.report_bytes))
+def _expected_arguments(function, code):
+    """Give the offset, size and kind of each 8-byte slot that the runtime packs."""
+    addresses = {each.slot for each in (*function.memories, *function.reductions)}
+    are_addresses = [slot in addresses for slot in range(function.slots)]
+    are_addresses += [True] * (bool(code.scratch_bytes) + (ir.REPORT_SLOT in addresses))
     return [
         (8 * slot, 8, "global_buffer" if is_address else "by_value")
-        for slot, is_address in enumerate(addresses)
+        for slot, is_address in enumerate(are_addresses)
     ]
 
 
-def check(compiled, arch):
-    """Assert that a `CompiledKernel` is one that HIP can load and launch on an architecture."""
-    machine, lanes = ARCHITECTURES[arch]
-    code = compiled.code
+def targets():
+    """Those of the four that rig 1's devices, whose code is checked as it runs, leave out."""
+    from crossqueue_hip.target import AmdgpuTarget
+
+    on_rig = os.environ["HIP_RIG_ARCHS"].split()
+    return [AmdgpuTarget(arch) for arch in ARCHITECTURES if arch not in on_rig]
+
+
+def check(target, function, code):
+    """Assert that HIP can load a kernel's code for an architecture, and launch it."""
+    machine, lanes = ARCHITECTURES[target.arch]
     elf, kernel = read(code.binary)
     assert (elf["e_type"], elf["e_machine"]) == ("ET_DYN", "EM_AMDGPU")
     assert elf["e_flags"] & 0xFF == machine
@@ -66,7 +69,7 @@ def check(compiled, arch):
 
     arguments = [(a[".offset"], a[".size"], a[".value_kind"]) for a in kernel.get(".args", ())]
     own = [argument for argument in arguments if not argument[2].startswith("hidden_")]
-    assert own == _expected_arguments(compiled), own
+    assert own == _expected_arguments(function, code), own
     assert not _COSTLY_ARGUMENTS & {kind for _, _, kind in arguments}
 
     assert kernel[".wavefront_size"] == lanes
