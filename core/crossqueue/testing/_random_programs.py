@@ -48,6 +48,7 @@ class RandomProgram:
         self.data = [self._new_data() for _ in range(5)]
         self.events: list[tuple[xq.Event, set[PlantedError], PlantedError | None]] = []
         self.uncollected: dict[PlantedError, xq.Event] = {}
+        self.submitted = 0
 
     def step(self) -> None:
         choices = {
@@ -94,6 +95,7 @@ class RandomProgram:
         earlier = rng.sample(self.events, min(len(self.events), rng.choice([0, 0, 0, 1, 2])))
         depends_on = [event for event, _, _ in earlier]
         event = command(queue, written.buffer[to], read.buffer[start], depends_on=depends_on)
+        self.submitted += 1
 
         causes = written.of_writer.union(
             written.of_readers,

@@ -1,0 +1,27 @@
+"""Each runs in a process of its own, since the simulated backend cannot be taken out again."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.backend("host")
+
+
+def run(script, *arguments):
+    command = [sys.executable, Path(__file__).parent / script, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_a_failure_at_each_driver_operation_is_reported_and_survived():
+    assert run("injection.py").split() == [
+        *("allocate", "copy", "create_event", "create_queue", "fill", "free", "launch", "load"),
+        *("query", "record", "release", "since", "wait_for"),
+    ]
+
+
+def test_a_short_soak():
+    assert "nothing leaked" in run("soak.py", "--commands", "20000")

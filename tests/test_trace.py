@@ -1,0 +1,61 @@
+"""`CROSSQUEUE_TRACE`."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import sys
+import numpy as np
+import crossqueue as xq
+from crossqueue.testing._commands import increment
+
+def report(array):
+    print(array)
+report.__name__ = 'a "task",\\nnaïve'
+
+x = xq.Buffer(np.zeros(2, "int32"))
+queue = xq.Queue(sys.argv[1])
+queue.parallel_for(2, increment, x)
+xq.Queue(queue.device).host_task(report, x.read())
+queue.copy(queue.array(np.ones(2, "int32")), x)
+"""
+
+
+def run(device, path):
+    return subprocess.run(
+        [sys.executable, "-c", PROGRAM, device.selector],
+        env=os.environ | {"CROSSQUEUE_TRACE": str(path)},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def test_the_timeline_shows_commands_compilations_transfers_and_dependencies(device, tmp_path):
+    result = run(device, tmp_path / "trace {pid}.json")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "[1 1]\n", "")
+    (path,) = tmp_path.iterdir()
+    events = json.loads(path.read_text())["traceEvents"]
+    assert path.name == f"trace {events[0]['pid']}.json"
+    slices = {event["name"]: event for event in events if event["ph"] == "X"}
+    compilation, kernel = slices["compile increment"], slices["increment"]
+    task = slices['host task a "task",\nnaïve']
+    assert compilation["ts"] < kernel["ts"] < task["ts"] and "copy" in slices
+    assert all(event["dur"] >= 0 for event in slices.values())
+    moved = any(event["cat"] == "transfer" for event in slices.values())
+    assert moved != device.has("pageable_memory")
+    flows = [(event["ph"], event["tid"]) for event in events if event["ph"] in "sf"]
+    assert ("s", kernel["tid"]) in flows and ("f", task["tid"]) in flows
+    named = {event["tid"] for event in events if event["ph"] == "M"}
+    assert {event["tid"] for event in events} == named
+
+
+@pytest.mark.backend("debug")
+def test_a_file_that_cannot_be_written_costs_only_the_trace(device, tmp_path):
+    result = run(device, tmp_path / "missing" / "trace.json")
+    assert (result.returncode, result.stdout) == (0, "[1 1]\n")
+    assert "CROSSQUEUE_TRACE names a file that cannot be written" in result.stderr
