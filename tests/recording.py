@@ -3,8 +3,8 @@
     PYTHONPATH=tests pytest -p recording --pyargs crossqueue.testing --device host \
         --recompile tests/cuda/assemble.py
 
-A checker is a file with `targets()`, which lists `Target`s, and `check(target, code)`, which raises
-if the `Code` is wrong. It is called after the last test, on several threads.
+A checker is a file with `targets()`, which lists `Target`s, and `check(target, function, code)`,
+which raises if the `Code` is wrong. It is called after the last test, on several threads.
 """
 
 import os
@@ -78,7 +78,7 @@ class Recorder:
 
     def run(self, where, function, target, check):
         try:
-            check(target, target.generate(function))
+            check(target, function, target.generate(function))
         except Exception as error:
             # Symbols and assembly that were written for the test's own device are rightly refused.
             is_fair = isinstance(error, CompileError) and Survey(function).foreign

@@ -14,12 +14,16 @@ def targets():
     return [PtxTarget("sm_90")]
 
 
-def check(target, code, arch=None):
+def check(target, function, code):
+    assemble(code.binary, code.entry, target.arch)
+
+
+def assemble(ptx, entry, arch):
     """Assemble for a device of `arch`, and give the report of registers and memory."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.ptx").write_bytes(code.binary)
-        command = [PTXAS, "-v", "-arch", arch or target.arch, "kernel.ptx"]
+        Path(folder, "kernel.ptx").write_bytes(ptx)
+        command = [PTXAS, "-v", "-arch", arch, "kernel.ptx"]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert f"entry function '{code.entry}'" in result.stderr, result.stderr
+    assert f"entry function '{entry}'" in result.stderr, result.stderr
     return result.stderr

@@ -15,7 +15,7 @@ from crossqueue_cuda import target as ptx_target
 from crossqueue_cuda.target import PtxTarget
 
 HERE = Path(__file__).parent
-check = runpy.run_path(HERE / "assemble.py")["check"]
+assemble = runpy.run_path(HERE / "assemble.py")["assemble"]
 subjects = SimpleNamespace(**runpy.run_path(HERE.parent / "benchmarks" / "gpu_subjects.py"))
 
 
@@ -29,9 +29,7 @@ def zeros(shape, dtype="float32"):
 def compiled(size, kernel, *arguments, arch="sm_90", device=None):
     """Give a kernel's PTX, which the assembler has accepted with nothing spilt."""
     code = xq.compile(size, kernel, *arguments, backend="cuda", arch=arch)
-    [entry] = re.findall(r"\.entry (\S+)\(", code.assembly)
-    report = check(None, SimpleNamespace(binary=code.binary, entry=entry), device or arch)
-    assert " 0 bytes spill stores" in report
+    assert " 0 bytes spill stores" in assemble(code.binary, code.entry, device or arch)
     return code.assembly
 
 
