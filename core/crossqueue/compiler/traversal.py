@@ -1,8 +1,12 @@
-"""Ways to visit the IR."""
+"""Ways to visit the IR, and to rename its variables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, replace
+from typing import Any, TypeVar
 
 from crossqueue.compiler import ir
+
+_Statement = TypeVar("_Statement", bound=ir.Stmt)
 
 
 def operands(expr: ir.Expr) -> tuple[ir.Expr, ...]:
@@ -87,3 +91,36 @@ def subexpressions(roots: Iterable[ir.Expr]) -> Iterator[ir.Expr]:
             seen.add(id(expr))
             pending.append((expr, True))
             pending.extend((part, False) for part in reversed(operands(expr)))
+
+
+def substitute(root: ir.Expr, names: Mapping[ir.Var, ir.Var]) -> ir.Expr:
+    """Give an expression that reads other variables."""
+    if not names:
+        return root
+    known: dict[int, ir.Expr] = {}
+    for expr in subexpressions([root]):
+        if isinstance(expr, ir.Var):
+            known[id(expr)] = names.get(expr, expr)
+        elif all(known[id(part)] is part for part in operands(expr)):
+            known[id(expr)] = expr
+        else:
+            known[id(expr)] = replace(expr, **_changed_fields(expr, known))
+    return known[id(root)]
+
+
+def rewritten(stmt: _Statement, names: Mapping[ir.Var, ir.Var]) -> _Statement:
+    """Give a statement that reads and assigns other variables. Its bodies stay as they are."""
+    if not names:
+        return stmt
+    parts = (*expressions(stmt), assigned(stmt))
+    known = {id(part): substitute(part, names) for part in parts if part}
+    return replace(stmt, **_changed_fields(stmt, known))
+
+
+def _changed_fields(node: ir.Expr | ir.Stmt, known: dict[int, ir.Expr]) -> dict[str, Any]:
+    def change(value: object) -> object:
+        return (
+            tuple(map(change, value)) if isinstance(value, tuple) else known.get(id(value), value)
+        )
+
+    return {field.name: change(getattr(node, field.name)) for field in fields(node)}

@@ -24,10 +24,10 @@ def prepare(arch, link):
         slots = list(np.atleast_1d(getattr(size, "global_size", size)))
         for array in arguments:
             if isinstance(array, xq.Reduction):
-                slots.append(array.out.ctypes.data)
+                slots.append(array.out)
             else:
                 strides = (stride // array.itemsize for stride in array.strides)
-                slots += [array.ctypes.data, *array.shape, *strides]
+                slots += [array, *array.shape, *strides]
         return link(binary, f"xq_{kernel.name}", slots)
 
     return prepare

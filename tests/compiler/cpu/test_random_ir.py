@@ -5,6 +5,7 @@ import math
 import operator
 import os
 import random
+import zlib
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from crossqueue.compiler.cpu import CpuTarget
 from crossqueue.compiler.ir import Type
 
 I64 = Type.I64
-SEEDS = range(int(os.environ.get("CROSSQUEUE_TEST_IR_KERNELS", "48")))
+SEEDS = range(int(os.environ.get("CROSSQUEUE_TEST_IR_KERNELS", "16")))
 SOURCE_SIZE = 8192
 CELLS = 3
 SOURCE = ir.Memory("source", I64, "global", slot=3)
@@ -49,7 +50,9 @@ class Writer:
         self.random = random.Random(seed)
         self.shape, self.group = shape, group
         self.variables = [ir.Var(I64, f"v{n}") for n in range(8)]
+        self.flags = [ir.Var(Type.BOOL, f"f{n}") for n in range(2)]
         self.counters = []
+        """These, and the variables that are assigned once, as far as they are in scope."""
         self.names = itertools.count()
 
     def function(self):
@@ -97,18 +100,29 @@ class Writer:
         return ir.Load(I64, SOURCE, binary("add", scaled, SOURCE_SIZE // 2))
 
     def condition(self, depth=1):
-        op = self.random.choice(["lt", "ge", "ne", "gt"])
+        pick, kind = self.random.choice, self.random.randrange(10)
+        if kind == 0:
+            return pick(self.flags)
+        if kind == 1:
+            return ir.Unary(Type.BOOL, "not", self.condition(0))
+        if kind < 4 and depth:
+            return ir.Binary(Type.BOOL, pick(["and", "or", "xor"]), *map(self.condition, (0, 1)))
+        op = pick(["lt", "ge", "ne", "gt"])
+        if kind < 6:  # A guard, as at the edge of a grid.
+            place = binary("mul", ir.Id("global", len(self.shape) - 1), pick([1, 1, 2, -1]))
+            return ir.Compare(op, place, number(pick([-20, 0, 1, 17, 35])))
         return ir.Compare(op, self.value(depth), self.value(0))
 
     def body(self, depth, labels, together):
         """`together` allows barriers. No exit may then skip one, so only the last part has any."""
-        body = []
+        body, outer = [], list(self.counters)
         for _ in range(self.random.randint(1, 4)):
             body += self.statement(depth, [] if together else labels, together)
         if together:
             body += self.statement(depth, labels[-1:], False)
         elif labels and self.random.random() < 0.3:
             body.append(ir.Exit(self.random.choice(labels)))
+        self.counters = outer
         return body
 
     def statement(self, depth, labels, together):
@@ -116,6 +130,8 @@ class Writer:
         var, name = pick(self.variables), f"n{next(self.names)}"
         if together and self.random.random() < 0.6:
             return self.group_statement(depth, var, name)
+        if kind == 0:
+            return [ir.Assign(pick(self.flags), self.condition()), *self.once(name)]
         if kind < 3:
             return [ir.Assign(var, self.value())]
         if kind == 3:
@@ -140,12 +156,23 @@ class Writer:
             self.counters.append(counter)
             body = self.body(depth - 1, [*labels, name], False)
             self.counters.pop()
-            return [ir.For(name, counter, start, stop, step, body)]
+            return [ir.Assign(var, number(1)), ir.For(name, counter, start, stop, step, body)]
         counter = ir.Var(I64, name)
         leave = ir.If(ir.Compare("ge", counter, self.bounded()), [ir.Exit(name)])
         step = ir.Assign(counter, binary("add", counter, 1))
+        starts = [ir.Assign(var, self.value(1)), ir.Assign(counter, number(0))]
+        self.counters.append(counter)
         body = self.body(depth - 1, [*labels, name], False)
-        return [ir.Assign(counter, number(0)), ir.Loop(name, [leave, step, *body])]
+        return [*starts, ir.Loop(name, [leave, step, *body])]
+
+    def once(self, name):
+        """Assign a new variable, whose bounds may be known, or one on each side of a branch."""
+        var = ir.Var(I64, name)
+        near_limit = binary("add", self.bounded(), self.random.choice([2**31 - 4, 2**31 - 2]))
+        sides = [[ir.Assign(var, value)] for value in (self.value(), self.bounded(), near_limit)]
+        body = self.random.choice([*sides, [ir.If(self.condition(), *sides[1:])]])
+        self.counters.append(var)
+        return body
 
     def bounded(self):
         return binary("and", self.value(1), 3)
@@ -204,6 +231,7 @@ OPERATIONS = {
         for name in ["add", "sub", "mul", "xor", "eq", "ne", "lt", "gt", "ge"]
     },
     "and": operator.and_,
+    "or": operator.or_,
     "min": min,
     "max": max,
     "sum": operator.add,
@@ -233,6 +261,8 @@ class Item:
                 return self.arrays[expr.memory.name][self.value(expr.offset)]
             case ir.Select():
                 return self.value(expr.if_true if self.value(expr.condition) else expr.if_false)
+            case ir.Unary():
+                return not self.value(expr.value)
             case ir.Cast():
                 return wrap(self.value(expr.value), expr.type)
         return wrap(OPERATIONS[expr.op](self.value(expr.left), self.value(expr.right)))
@@ -308,7 +338,8 @@ def interpret(function, shape, arrays):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_vectors_agree_with_one_item_at_a_time(seed, architectures, link):
+def test_vectors_agree_with_one_item_at_a_time(seed, arch, link):
+    seed += zlib.crc32(arch.encode())  # Each processor gets other kernels.
     choices = random.Random(seed)
     group = choices.choice(GROUPS) if seed % 2 else None
     shape = (*group[:-1], 2 * group[-1]) if group else choices.choice(RANGES)
@@ -318,10 +349,9 @@ def test_vectors_agree_with_one_item_at_a_time(seed, architectures, link):
     expected = {name: [0] * size for name, size in sizes.items()}
     interpret(function, shape, {**expected, "source": source.tolist(), "shared": {}})
 
-    target = CpuTarget("host", architectures[seed % len(architectures)])
+    target = CpuTarget("host", arch)
     found = {name: np.zeros(size, np.int64) for name, size in sizes.items()}
     code = target.generate(function)
-    addresses = [array.ctypes.data for array in (source, *found.values())]
-    link(code.binary, code.entry, [*(*shape, 0, 0)[:3], *addresses]).run()
+    link(code.binary, code.entry, [*(*shape, 0, 0)[:3], source, *found.values()]).run()
     for name, values in expected.items():
         np.testing.assert_array_equal(found[name], list(map(wrap, values)), name)

@@ -14,6 +14,7 @@ from typing import Protocol
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import Analysis
+from crossqueue.compiler.bounds import HIGHEST, Bounds
 from crossqueue.compiler.cpu import foreign
 from crossqueue.compiler.cpu.atomics import Atomics
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask
@@ -22,13 +23,15 @@ from crossqueue.compiler.cpu.reductions import Reductions
 from crossqueue.compiler.cpu.survey import Survey, most_operations
 from crossqueue.compiler.cpu.values import Values
 from crossqueue.compiler.ir import Type
-from crossqueue.compiler.llvm import operations as ops
-from crossqueue.compiler.llvm.text import Value, constant
+from crossqueue.compiler.llvm.casts import cast
+from crossqueue.compiler.llvm.text import UNSIGNED, Value, constant
 from crossqueue.compiler.traversal import expressions
 
 MAX_UNGUARDED_SIZE = 12
 """Testing for an empty mask costs about as much as this many operations."""
 MAX_UNROLLED_SIZE = 400
+MAX_UNMASKED_SIZE = 120
+"""How many operations of a kernel may be written again, with no mask."""
 
 
 class Synchroniser(Protocol):
@@ -63,13 +66,14 @@ class Body:
         self.out = out
         self.analysis = analysis
         self.memories = Memories(out, function.small, survey.lent)
-        self.values = Values(out, analysis, self.memories, place)
+        self.values = Values(out, analysis, Bounds(function), survey, self.memories, place)
         self.atomics = Atomics(out, self.memories, survey)
-        self.reductions = Reductions(out, function)
+        self.reductions = Reductions(out, function, not (survey.has_loops or function.local_size))
         self.group: Synchroniser | None = None
         self._function = function
-        self._mask = out.cell(Type.BOOL, out.width)
+        self._mask = out.mask_cell()
         self._all_on = True
+        self._copy_allowance = 0 if out.machine.has_mask_registers else MAX_UNMASKED_SIZE
         self._labels: dict[str, _Label] = {}
         self._meeting = ""
         """Where to go once no lane is on."""
@@ -90,9 +94,11 @@ class Body:
         return None if self._all_on else self.out.get(self._mask)
 
     def assign(self, var: ir.Var, value: Value) -> None:
+        if self.values.forward(var, value):
+            return
         out, cell = self.out, self.values.cell(var)
         if cell.width > 1:
-            value = out.spread(value)
+            value = out.spread(cast(out, value, cell.type))
             if self._awaited & self.analysis.liveness.bit(var):
                 value = out.keep(self.mask(), value, out.get(cell))
         out.set(cell, value)
@@ -130,11 +136,48 @@ class Body:
         return self.out.width > 1 and self.analysis.loses_lanes(stmt)
 
     def _statements(self, body: list[ir.Stmt]) -> None:
-        for stmt in body:
+        for place, stmt in enumerate(body):
             all_on, depth = self._all_on, len(self._control)
-            self._statement(stmt)
-            self._all_on = all_on and not self._loses_lanes(stmt)
+            loses_lanes = self._loses_lanes(stmt)
+            has_copy = False
+            if all_on and isinstance(stmt, ir.If) and self._diverges(stmt):
+                has_copy = self._with_copy(stmt, body[place + 1 :] if loses_lanes else [])
+            if not has_copy:
+                self._statement(stmt)
+            self._all_on = all_on and not loses_lanes
             del self._control[depth:]
+            if has_copy and loses_lanes:
+                return
+
+    def _with_copy(self, stmt: ir.If, rest: list[ir.Stmt]) -> bool:
+        """Write a guard and the statements after it, with a copy for when all lanes pass it.
+
+        The copy needs no masks, which make loads and stores slow where there are no mask
+        registers. Write nothing, and say so, if it would not pay.
+        """
+        out = self.out
+        passes_if = not (stmt.then and isinstance(stmt.then[-1], ir.Exit))
+        usual = [*(stmt.then if passes_if else stmt.otherwise), *rest]
+        if len(usual) > self._copy_allowance:
+            return False
+        survey = Survey(usual)
+        if survey.size > self._copy_allowance or not survey.accessed:
+            return False
+        if survey.has_barriers or (rest and Survey([stmt]).has_barriers):
+            return False
+        self._copy_allowance -= survey.size
+        condition = self.values.evaluate(stmt.condition, None)
+        mixed, end, depth = out.fresh("mixed"), out.fresh("endif"), len(self._control)
+        out.leave_unless(out.all(None, condition if passes_if else out.invert(condition)), mixed)
+        self._statements(usual)
+        out.jump(end)
+        out.start(mixed)
+        self._all_on = True
+        self._divergent_if(stmt, condition)
+        del self._control[depth:]
+        self._statements(rest)
+        out.enter(end)
+        return True
 
     def _statement(self, stmt: ir.Stmt) -> None:
         values = self.values
@@ -159,7 +202,7 @@ class Body:
                 assert self.group, "only a work-group has barriers"
                 self.group.synchronise(stmt, self)
             case ir.If() if self._diverges(stmt):
-                self._divergent_if(stmt)
+                self._divergent_if(stmt, values.evaluate(stmt.condition, self.mask()))
             case ir.If():
                 self._uniform_if(stmt)
             case ir.Block() | ir.Loop() | ir.For():
@@ -184,7 +227,7 @@ class Body:
         """Have the lanes that are on wait at a label's end."""
         out = self.out
         if label.parked:
-            out.set(label.parked, out.math("or", out.get(label.parked), out.get(self._mask)))
+            out.set(label.parked, out.logic("or", out.get(label.parked), out.get(self._mask)))
         out.set(self._mask, self._lanes(False))
 
     @contextlib.contextmanager
@@ -208,7 +251,7 @@ class Body:
         if not self._loses_lanes(stmt):
             out.set(self._mask, out.get(waiting))
             return
-        mask = out.math("or", out.get(self._mask), out.get(waiting))
+        mask = out.logic("or", out.get(self._mask), out.get(waiting))
         out.set(self._mask, mask)
         out.leave_unless(out.any(mask), self._meeting)
 
@@ -223,12 +266,11 @@ class Body:
         self._statements(stmt.otherwise)
         out.enter(end)
 
-    def _divergent_if(self, stmt: ir.If) -> None:
+    def _divergent_if(self, stmt: ir.If, condition: Value) -> None:
         out, liveness, mask = self.out, self.analysis.liveness, self.mask()
-        condition = self.values.evaluate(stmt.condition, mask)
         self._forget_old_values(stmt)
         waiting = self._hold(out.get(self._mask))
-        others = self._hold(out.within(mask, ops.unary(out, "not", condition)))
+        others = self._hold(out.within(mask, out.invert(condition)))
         self._side(stmt.then, out.within(mask, condition), liveness.before_otherwise[id(stmt)])
         if self._loses_lanes(stmt):
             out.set(waiting, out.get(self._mask))
@@ -289,7 +331,10 @@ class Body:
     def _begin_count(self, stmt: ir.For, label: _Label) -> Cell:
         out, values, mask = self.out, self.values, self.mask()
         start = values.for_variable(stmt.var, stmt.start, mask)
-        stop = self._hold(values.each(stmt.stop, mask))
+        # Vectors of int32 serve only if the counter, the limit and the step all fit.
+        fit = values.fits(stmt.var) and values.fits(stmt.stop) and abs(stmt.step) <= HIGHEST
+        is_narrow = fit and (values.stride(stmt.var), values.stride(stmt.stop)) != (0, 0)
+        stop = self._hold(values.each(stmt.stop, mask, Type.I32 if is_narrow else None))
         self._control.append(values.cell(stmt.var))
         out.set(values.cell(stmt.var), start)
         current, limit = self._bounds(stmt, stop)
@@ -305,11 +350,12 @@ class Body:
             return
         # The next value may wrap, but the distance that is left cannot.
         distance = out.math("sub", *((limit, current) if stmt.step > 0 else (current, limit)))
-        self._stay_if(out.test("gt", distance._replace(type=Type.U64), abs(stmt.step)), label)
+        distance = distance._replace(type=UNSIGNED[distance.type.bits])
+        self._stay_if(out.test("gt", distance, abs(stmt.step)), label)
 
     def _bounds(self, stmt: ir.For, stop: Cell) -> tuple[Value, Value]:
         """Give the counter and its limit, as two scalars or as two vectors."""
-        current, limit = self.values.each(stmt.var, None), self.out.get(stop)
+        current, limit = self.values.each(stmt.var, None, stop.type), self.out.get(stop)
         if current.width == limit.width:
             return current, limit
         return self.out.spread(current), self.out.spread(limit)
@@ -320,7 +366,7 @@ class Body:
         if condition.width > 1:
             mask = out.get(self._mask)
             staying = out.within(mask, condition)
-            out.set(self._mask, out.math("xor", mask, staying))
+            out.set(self._mask, out.logic("xor", mask, staying))
             self._park(label)
             out.set(self._mask, staying)
             condition = out.any(staying)

@@ -10,7 +10,7 @@ from crossqueue.compiler.llvm.text import Value
 
 def divide(out: Lanes, expr: ir.Binary, left: Value, right: Value, mask: Mask) -> Value:
     """Write div or rem. `left` is a vector, and the lanes that are off may hold anything."""
-    op, type = expr.op, expr.type
+    op, type = expr.op, left.type
     if isinstance(expr.right, ir.Const):
         divisor = int(expr.right.value)
         if divisor > 0 and (type.bits < 64 or divisor.bit_count() == 1):

@@ -9,10 +9,10 @@ from crossqueue.compiler.analysis import Analysis
 from crossqueue.compiler.cpu import foreign
 from crossqueue.compiler.cpu.control import Body
 from crossqueue.compiler.cpu.groups import GroupSchedule
-from crossqueue.compiler.cpu.lanes import Lanes
+from crossqueue.compiler.cpu.lanes import CACHE_LINE, Lanes
 from crossqueue.compiler.cpu.machine import Machine
 from crossqueue.compiler.cpu.ranges import RangeSchedule
-from crossqueue.compiler.cpu.reductions import MAX_PIECES, Reductions
+from crossqueue.compiler.cpu.reductions import MAX_PIECES, RUN, Reductions
 from crossqueue.compiler.cpu.schedule import Schedule
 from crossqueue.compiler.cpu.survey import Survey, most_operations
 from crossqueue.compiler.cpu.values import read_pointer
@@ -49,7 +49,7 @@ def write_module(function: ir.Function, survey: Survey, machine: Machine, entry:
     )
     for declaration in foreign.declarations(survey.foreign):
         module.add(declaration)
-    work = Lanes(module, machine, schedule.width)
+    work = Lanes(module, machine, schedule.width, survey.mask_bits)
     _write_work(work, schedule, f"{entry}_work")
     if work.stack_bytes <= BOUNDED_STACK_BYTES and most_operations(function.body) <= BOUNDED_STEPS:
         module.add(f"@{entry}_bounded = constant i8 1")
@@ -68,13 +68,13 @@ def write_module(function: ir.Function, survey: Survey, machine: Machine, entry:
 
 
 def _choose_width(function: ir.Function, survey: Survey, machine: Machine) -> int:
-    """Take a register of 32-bit lanes, or two where there is latency to hide.
+    """Take a register of 32-bit lanes, or two to hide latency or to fill a cache line.
 
     float64 takes two registers at the smaller width already.
     """
     width = machine.vector_bits // 32
-    has_latency = survey.has_loops or survey.size >= LONG_CHAIN
-    if has_latency and not survey.has_float64:
+    has_latency = survey.has_loops or survey.size >= LONG_CHAIN or function.reductions
+    if (has_latency or width * 4 < CACHE_LINE) and not survey.has_float64:
         width *= 2
     private = sum(m.count * m.type.bits // 8 for m in function.memories if m.space == "private")
     while width > 1 and private * width > PRIVATE_BYTES_PER_VECTOR:
@@ -111,6 +111,16 @@ def _write_entry(out: Lanes, function: ir.Function, entry: str) -> None:
     out.define(f"void @{entry}(ptr %slots, {_FIRST}, {_LAST}) nounwind")
 
 
+def _reduce(body: Body, schedule: Schedule, first: Value, last: Value) -> None:
+    out = body.out
+    if not body.reductions.runs:
+        schedule.run(body, first, last)
+        return
+    with out.count(first, last, RUN) as start:
+        schedule.run(body, start, out.math("min", out.math("add", start, RUN), last))
+        body.reductions.end_run()
+
+
 def _write_work(out: Lanes, schedule: Schedule, name: str) -> None:
     function = schedule.function
     analysis = Analysis(function, schedule.ids)
@@ -131,7 +141,7 @@ def _write_work(out: Lanes, schedule: Schedule, name: str) -> None:
         with out.count(_FIRST, _LAST) as piece:
             body.reductions.reset()
             first = out.math("mul", piece, size)
-            schedule.run(body, first, out.math("min", out.math("add", first, size), units))
+            _reduce(body, schedule, first, out.math("min", out.math("add", first, size), units))
             body.reductions.save(piece)
     else:
         schedule.run(body, _FIRST, _LAST)

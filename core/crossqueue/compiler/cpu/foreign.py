@@ -6,6 +6,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.cpu.lanes import Lanes, Mask
 from crossqueue.compiler.cpu.memory import Memories
 from crossqueue.compiler.cpu.values import Values
+from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import Value, quote, type_name
 from crossqueue.errors import CompileError
 
@@ -38,6 +39,7 @@ def call(
             memory, offset = argument
             base, (first, stride, _) = memories.locate(memory, values.offsets(offset, mask))
             start = out.value(ir.Type.I64, f"ptrtoint ptr {base} to i64")
+            first = cast(out, first, ir.Type.I64)
             size = memory.type.bits // 8
             arguments.append(
                 out.math("add", out.math("mul", out.spread(first, stride or 0), size), start)

@@ -16,7 +16,7 @@ from crossqueue.compiler.cpu.collectives import SUBGROUP_SIZE
 from crossqueue.compiler.cpu.control import Body
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask, index
 from crossqueue.compiler.cpu.schedule import Schedule, unflatten
-from crossqueue.compiler.cpu.survey import Survey, is_subgroup_step
+from crossqueue.compiler.cpu.survey import Survey, is_subgroup_step, waits
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.liveness import Liveness
 from crossqueue.compiler.llvm.casts import cast
@@ -222,7 +222,7 @@ def _assigned_once(survey: Survey, liveness: Liveness) -> set[ir.Var]:
     """List the variables that live across a barrier, and that only one statement assigns."""
     crossing = counters = 0
     for stmt in survey.statements:
-        if isinstance(stmt, ir.Barrier | ir.Collective) and not is_subgroup_step(stmt):
+        if waits(stmt):
             crossing |= liveness.after[id(stmt)]
         elif isinstance(stmt, ir.For):
             counters |= liveness.bit(stmt.var)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from crossqueue.compiler.cpu.machine import Machine
@@ -15,6 +16,7 @@ Mask: TypeAlias = Value | None
 """The lanes that are switched on, of which there is one at least. None stands for all of them."""
 
 CACHE_LINE = 64
+_MASK_TYPES = {32: (Type.I32, Type.F32), 64: (Type.I64, Type.F64)}
 
 
 def index(number: int) -> Value:
@@ -27,32 +29,70 @@ class Cell(NamedTuple):
     pointer: str
     type: Type
     width: int
+    is_mask: bool = False
 
 
 class Lanes(Builder):
-    """The body of a function whose vectors have `width` lanes. A width of 1 is scalar code."""
+    """The body of a function whose vectors have `width` lanes. A width of 1 is scalar code.
 
-    def __init__(self, module: Module, machine: Machine, width: int) -> None:
+    With no mask registers, a comparison fills each lane with ones or zeros. LLVM packs and unpacks
+    a vector of bools wherever it crosses a branch, which can cost more than the work. So there
+    masks are held and combined as *filled* lanes of `mask_bits`, and are bools only where used.
+    """
+
+    def __init__(self, module: Module, machine: Machine, width: int, mask_bits: int = 32) -> None:
         super().__init__(module)
         self.machine = machine
         self.width = width
         self.stack_bytes = 0
+        self._fills_masks = width > 1 and not machine.has_mask_registers
+        self._filled_type, self._disguise = _MASK_TYPES[mask_bits]
+        self._filled: dict[Value, Value] = {}
+        self._notes: dict[Value, tuple[Value | None, Value | None]] = {}
 
     def cell(self, type: Type, width: int = 1) -> Cell:
         return Cell(self.alloca(type_name(type, width)), type, width)
 
+    def mask_cell(self) -> Cell:
+        """Make a cell for a bool in each lane, which lives across branches."""
+        if not self._fills_masks:
+            return self.cell(Type.BOOL, self.width)
+        return self.cell(self._filled_type, self.width)._replace(type=Type.BOOL, is_mask=True)
+
     def cell_of(self, value: Value) -> Cell:
         """Make a cell, and put a value in it."""
-        cell = self.cell(value.type, value.width)
+        is_mask = value.type is Type.BOOL and value.width > 1
+        cell = self.mask_cell() if is_mask else self.cell(value.type, value.width)
         self.set(cell, value)
         return cell
 
     def get(self, cell: Cell) -> Value:
-        text = f"load {type_name(cell.type, cell.width)}, ptr {cell.pointer}"
-        return self.value(cell.type, text, cell.width)
+        type = self._filled_type if cell.is_mask else cell.type
+        text = f"load {type_name(type, cell.width)}, ptr {cell.pointer}"
+        value = self.value(type, text, cell.width)
+        return self._flags(value) if cell.is_mask else value
 
     def set(self, cell: Cell, value: Value) -> None:
-        self.do(f"store {value}, ptr {cell.pointer}")
+        self.do(f"store {self._fill(value) if cell.is_mask else value}, ptr {cell.pointer}")
+
+    def _fill(self, flags: Value) -> Value:
+        if flags in self._filled:
+            return self._filled[flags]
+        filled = self.spread(ops.convert(self, "sext", flags, self._filled_type))
+        if not flags.name.startswith("%"):
+            return filled
+        # The fence is no instruction. It keeps LLVM from turning the lanes back into bools.
+        hidden = ops.intrinsic(self, "arithmetic.fence", ops.bitcast(self, filled, self._disguise))
+        return self.freeze(ops.bitcast(self, hidden, filled.type))
+
+    def _flags(self, filled: Value) -> Value:
+        flags = self.test("lt", filled, 0)
+        self._filled[flags] = filled
+        return flags
+
+    def freeze(self, value: Value) -> Value:
+        """Turn poison, which spreads through all that uses it, into just any value."""
+        return self.value(value.type, f"freeze {value}", value.width)
 
     def array(self, type: Type, count: int) -> str:
         """Reserve elements on the stack."""
@@ -74,6 +114,32 @@ class Lanes(Builder):
     def math(self, op: str, left: Value, right: Value | int) -> Value:
         """Do one step of arithmetic, with the right side as wide as the left."""
         return ops.binary(self, op, left, self._like(left, right))
+
+    def logic(self, op: str, left: Value, right: Value) -> Value:
+        """Give "and", "or" or "xor" of bools in each lane. Either side may be a scalar."""
+        if not self._fills_masks:
+            return self.math(op, self.spread(left), right)
+        flags = self._flags(self.math(op, self._fill(left), self._fill(right)))
+        (left_all, left_none), (right_all, right_none) = self._noted(left), self._noted(right)
+        if op == "and" and left_all and right_all:
+            self.note(flags, self.math("and", left_all, right_all), None)
+        if op == "or" and left_none and right_none:
+            self.note(flags, None, self.math("and", left_none, right_none))
+        return flags
+
+    def invert(self, flags: Value) -> Value:
+        inverse = self.logic("xor", flags, ops.like(flags, True))
+        self.note(inverse, *self._noted(flags)[::-1])
+        return inverse
+
+    def note(self, flags: Value, all_true: Value | None, all_false: Value | None) -> None:
+        """Record scalars that say whether every lane, on or off, is true, and whether false."""
+        self._notes[flags] = all_true, all_false
+
+    def _noted(self, flags: Value) -> tuple[Value | None, Value | None]:
+        if flags.width == 1:
+            return flags, ops.unary(self, "not", flags)
+        return self._notes.get(flags, (None, None))
 
     def test(self, op: str, left: Value, right: Value | int) -> Value:
         return ops.compare(self, op, left, self._like(left, right))
@@ -120,9 +186,9 @@ class Lanes(Builder):
             return value
         return self.value(value.type, f"extractelement {value}, {lane}")
 
-    def fold(self, value: Value, step: Callable[[Value, Value], Value]) -> Value:
-        """Combine all lanes into a scalar, pairwise."""
-        while value.width > 1:
+    def fold(self, value: Value, step: Callable[[Value, Value], Value], width: int = 1) -> Value:
+        """Combine lanes pairwise, until there are `width` at most."""
+        while value.width > width:
             half = value.width // 2
             value = step(
                 self.shuffle(value, range(half)), self.shuffle(value, range(half, 2 * half))
@@ -135,6 +201,8 @@ class Lanes(Builder):
 
     def within(self, mask: Mask, condition: Value) -> Value:
         """Give the lanes that are on and meet a condition."""
+        if mask and self._fills_masks:
+            return self.logic("and", mask, condition)
         return self.keep(mask, condition, ops.like(condition, False))
 
     def first_lanes(self, count: Value) -> Value:
@@ -152,12 +220,22 @@ class Lanes(Builder):
         return self.value(Type.U32, f"zext i{mask.width} {packed} to i32")
 
     def any(self, mask: Value) -> Value:
-        return self.test("ne", self.bits(mask), 0)
+        return self.test("ne", self.bits(self._in_one_register(mask, "or")), 0)
 
     def all(self, mask: Mask, condition: Value) -> Value:
         """Say whether a condition holds in each lane that is on."""
-        holds = self.keep(mask, condition, ops.like(condition, True))
+        if mask:
+            return ops.unary(self, "not", self.any(self.within(mask, self.invert(condition))))
+        if known := self._noted(condition)[0]:
+            return known
+        holds = self._in_one_register(condition, "and")
         return self.test("eq", self.bits(holds), 2**holds.width - 1)
+
+    def _in_one_register(self, flags: Value, op: str) -> Value:
+        if not self._fills_masks or flags.width != self.width:
+            return flags
+        width = self.machine.vector_bits // self._filled_type.bits
+        return self.test("lt", self.fold(self._fill(flags), partial(self.math, op), width), 0)
 
     def first_lane(self, mask: Mask) -> Value:
         return self._zeros("cttz", self.bits(mask))

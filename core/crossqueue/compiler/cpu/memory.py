@@ -10,6 +10,7 @@ from crossqueue.compiler.analysis import Stride
 from crossqueue.compiler.cpu.lanes import Lanes, Mask, index
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
+from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import Value, constant, overload, stored_type, type_name
 
 MAX_SHUFFLED_STRIDE = 4
@@ -20,7 +21,7 @@ class Offsets(NamedTuple):
     """The element that each lane addresses."""
 
     value: Value
-    """The first lane's offset, or with no stride a vector of all."""
+    """The first lane's offset, or with no stride a vector of all, which may be of int32."""
     stride: Stride
     often_adjacent: bool = False
 
@@ -49,7 +50,7 @@ class Memories:
         value = out.math("mul", offsets.value, scale)
         if offsets.stride is not None:
             return base, Offsets(value, offsets.stride * scale + lane_step)
-        return base, Offsets(out.math("add", value, out.steps(Type.I64, lane_step)), None)
+        return base, Offsets(out.math("add", value, out.steps(value.type, lane_step)), None)
 
     def load(self, memory: ir.Memory, offsets: Offsets, mask: Mask) -> Value:
         """Read elements. The result is a scalar where all lanes read one element."""
@@ -60,7 +61,7 @@ class Memories:
         value = access.load(offsets, None if owned else mask)
         if memory.space != "global":
             # To LLVM, unwritten stack memory is a licence to do anything, not just any value.
-            value = out.value(value.type, f"freeze {value}", value.width)
+            value = out.freeze(value)
         if memory.space == "private":
             value = out.spread(value)
         return ops.from_memory(out, value, memory.type)
@@ -99,7 +100,7 @@ class _Access:
             return out.load(self._address(offsets.value), self._type)
         if offsets.stride is not None and self._is_run(offsets.stride):
             return self._load_run(offsets.value, offsets.stride, mask)
-        each = out.spread(offsets.value, offsets.stride or 0)
+        each = self._each(offsets)
         if not offsets.often_adjacent:
             return self._gather(each, mask)
         first, adjacent = self._adjacent(each, mask)
@@ -117,7 +118,7 @@ class _Access:
         if offsets.stride is not None and self._is_run(offsets.stride):
             self._store_run(offsets.value, offsets.stride, value, mask)
             return
-        each = out.spread(offsets.value, offsets.stride or 0)
+        each = self._each(offsets)
         if not offsets.often_adjacent:
             self._scatter(each, value, mask)
             return
@@ -137,8 +138,8 @@ class _Access:
     def _adjacent(self, each: Value, mask: Mask) -> tuple[Value, Value]:
         """Give the first lane's offset, and whether the others follow it."""
         out = self._out
-        first = out.extract(out.value(Type.I64, f"freeze {each}", each.width), index(0))
-        return first, out.all(mask, out.test("eq", each, out.spread(first, 1)))
+        first = out.extract(out.freeze(each), index(0))
+        return cast(out, first, Type.I64), out.all(mask, out.test("eq", each, out.spread(first, 1)))
 
     def _run(self, first: Value, stride: int, mask: Mask) -> tuple[str, list[int], list[int], Mask]:
         """Describe the run of elements that holds all lanes' own.
@@ -196,10 +197,12 @@ class _Access:
             # Even where AVX2 has a masked store, some processors take it lane by lane.
             out.either(out.all(None, touched), whole, part)
 
+    def _each(self, offsets: Offsets) -> Value:
+        """Give each lane's offset, as an int32 if it can be: twice as many fit one gather."""
+        value = cast(self._out, offsets.value, Type.I32 if self._small else Type.I64)
+        return self._out.spread(value, offsets.stride or 0)
+
     def _pointers(self, each: Value) -> str:
-        if self._small:
-            # Twice as many of these fit one gather.
-            each = ops.convert(self._out, "trunc", each, Type.I32)
         return f"<{each.width} x ptr> {self._address(each)}"
 
     def _gather(self, each: Value, mask: Mask) -> Value:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.cpu.lanes import Lanes, Mask, index
+from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask, index
 from crossqueue.compiler.cpu.values import read_pointer
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
@@ -17,6 +17,8 @@ from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import HALVES, Value
 
 MAX_PIECES = 1024
+RUN = 32
+"""A lane adds up this many terms in float32, which is as accurate as NumPy's pairwise sum."""
 _RESERVED_WORDS = 8
 """The first 64 bytes of scratch memory must stay zero."""
 
@@ -36,20 +38,36 @@ def _partial_type(reduction: ir.Reduction) -> Type:
 class Reductions:
     """The accumulators of one function."""
 
-    def __init__(self, out: Lanes, function: ir.Function) -> None:
+    def __init__(self, out: Lanes, function: ir.Function, in_runs: bool = False) -> None:
+        """`in_runs` promises a call of `end_run` after each `RUN` vectors, which have no loop."""
         self._out = out
         self._scratch_slot = function.slots
         self._cells = {
             reduction: out.cell(_partial_type(reduction), out.width)
             for reduction in function.reductions
         }
+        self.runs = {
+            reduction: out.cell(Type.F32, out.width)
+            for reduction, cell in self._cells.items()
+            if in_runs and cell.type is Type.F64 and reduction.type is not Type.F64
+        }
+        """The float32 sums of the present run, which spare widening each term."""
 
     def reset(self) -> None:
-        for reduction, cell in self._cells.items():
+        for reduction, cell in (*self._cells.items(), *self.runs.items()):
             self._out.set(cell, ops.identity(reduction.op, cell.type, cell.width))
 
     def combine(self, reduction: ir.Reduction, value: Value, mask: Mask) -> None:
-        out, cell = self._out, self._cells[reduction]
+        self._accumulate(self.runs.get(reduction) or self._cells[reduction], reduction, value, mask)
+
+    def end_run(self) -> None:
+        out = self._out
+        for reduction, cell in self.runs.items():
+            self._accumulate(self._cells[reduction], reduction, out.get(cell), None)
+            out.set(cell, ops.identity(reduction.op, cell.type, cell.width))
+
+    def _accumulate(self, cell: Cell, reduction: ir.Reduction, value: Value, mask: Mask) -> None:
+        out = self._out
         old = out.get(cell)
         new = ops.fold(out, reduction.op, old, out.spread(cast(out, value, cell.type)))
         out.set(cell, out.keep(mask, new, old))

@@ -18,6 +18,7 @@ class Survey:
     """The facts of a body of statements."""
 
     def __init__(self, body: list[ir.Stmt]) -> None:
+        self.body = body
         self.statements = list(walk(body))
         parts = list(subexpressions(e for stmt in self.statements for e in expressions(stmt)))
         leaves = ir.Const | ir.Var | ir.Slot | ir.Id
@@ -43,15 +44,50 @@ class Survey:
         """The memories that are touched in any way but atomically."""
         self.has_loops = any(isinstance(stmt, ir.Loop | ir.For) for stmt in self.statements)
         self.has_float64 = any(part.type is ir.Type.F64 for part in self.operations)
-        self.has_subgroups = any(map(is_subgroup_step, self.statements))
-        self.has_barriers = any(
-            isinstance(stmt, ir.Barrier | ir.Collective) and not is_subgroup_step(stmt)
-            for stmt in self.statements
+        compared = Counter(
+            part.left.type for part in self.operations if isinstance(part, ir.Compare)
         )
+        self.mask_bits = 64 if compared[ir.Type.F64] > compared[ir.Type.F32] else 32
+        """The width of the lanes that most conditions come from."""
+        self.has_subgroups = any(map(is_subgroup_step, self.statements))
+        self.has_barriers = any(map(waits, self.statements))
 
 
 def is_subgroup_step(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.Collective) and stmt.kind.startswith("subgroup")
+
+
+def waits(stmt: ir.Stmt) -> bool:
+    """Say whether a statement itself waits for the whole group."""
+    return isinstance(stmt, ir.Barrier | ir.Collective) and not is_subgroup_step(stmt)
+
+
+def temporaries(survey: Survey) -> set[str]:
+    """Name the variables that one `Assign` gives a value, which only the rest of its list reads.
+
+    No barrier comes between, so the value can stay in the register that it was computed in.
+    """
+    found: set[str] = set()
+    strays: set[str] = set()
+    visible: set[str] = set()
+
+    def visit(body: list[ir.Stmt]) -> None:
+        own = []
+        for stmt in body:
+            if survey.has_barriers and any(map(waits, walk([stmt]))):
+                visible.clear()
+            parts = subexpressions(expressions(stmt))
+            strays.update({part.name for part in parts if isinstance(part, ir.Var)} - visible)
+            for inner in bodies(stmt):
+                visit(inner)
+            if isinstance(stmt, ir.Assign) and survey.assignments[stmt.var] == 1:
+                own.append(stmt.var.name)
+                visible.add(stmt.var.name)
+        found.update(own)
+        visible.difference_update(own)
+
+    visit(survey.body)
+    return found - strays
 
 
 def trip_count(loop: ir.For) -> float:

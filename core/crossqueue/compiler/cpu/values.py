@@ -1,7 +1,7 @@
 """Variables and expressions for a vector of work-items.
 
 Only a varying value is a vector. A uniform or linear one is a scalar: that of the first lane,
-whether or not that lane is on.
+whether or not that lane is on. A vector of int64 whose values are sure to fit is held as int32.
 """
 
 from __future__ import annotations
@@ -10,9 +10,11 @@ from collections.abc import Callable
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import UNIFORM, Analysis, Stride
+from crossqueue.compiler.bounds import HIGHEST, Bounds
 from crossqueue.compiler.cpu.division import divide
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask, index
 from crossqueue.compiler.cpu.memory import Memories, Offsets
+from crossqueue.compiler.cpu.survey import Survey, temporaries
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.casts import cast
@@ -20,6 +22,7 @@ from crossqueue.compiler.llvm.text import Value, constant
 from crossqueue.compiler.traversal import operands, subexpressions
 
 _KEEP_NEIGHBOURS = ("add", "sub", "min", "max", "rem", "and", "xor")
+_LOGIC = ("and", "or", "xor")
 
 
 def read_slot(out: Lanes, number: int, type: Type = Type.I64) -> Value:
@@ -35,12 +38,22 @@ class Values:
     """Evaluates expressions, and holds the variables."""
 
     def __init__(
-        self, out: Lanes, analysis: Analysis, memories: Memories, place: Callable[[ir.Id], Value]
+        self,
+        out: Lanes,
+        analysis: Analysis,
+        bounds: Bounds,
+        survey: Survey,
+        memories: Memories,
+        place: Callable[[ir.Id], Value],
     ) -> None:
         self._out = out
         self._analysis = analysis
+        self._bounds = bounds
+        self._assignments = survey.assignments
         self._memories = memories
         self._place = place
+        self._temporaries = temporaries(survey)
+        self._forwarded: dict[str, Value] = {}
         self._cells: dict[str, Cell] = {}
         self._often_adjacent: set[str] = set()
 
@@ -49,9 +62,28 @@ class Values:
 
     def cell(self, var: ir.Var) -> Cell:
         if var.name not in self._cells:
-            width = self._out.width if self.stride(var) is None else 1
-            self._cells[var.name] = self._out.cell(var.type, width)
+            self._cells[var.name] = self._new_cell(var)
         return self._cells[var.name]
+
+    def _new_cell(self, var: ir.Var) -> Cell:
+        out = self._out
+        if self.stride(var) is not None:
+            return out.cell(var.type)
+        if var.type is Type.BOOL and self._assignments[var] > 1:
+            return out.mask_cell()
+        return out.cell(self._vector_type(var), out.width)
+
+    def _vector_type(self, var: ir.Var) -> Type:
+        return Type.I32 if self.fits(var) else var.type
+
+    def forward(self, var: ir.Var, value: Value) -> bool:
+        """Give a temporary its value, which needs no cell. Say whether this is a temporary."""
+        if var.name in self._temporaries:
+            self._forwarded[var.name] = value
+        return var.name in self._temporaries
+
+    def fits(self, expr: ir.Expr) -> bool:
+        return self._bounds.fits(expr)
 
     def evaluate(self, root: ir.Expr, mask: Mask) -> Value:
         """Give a scalar if the expression has a stride, and otherwise a vector."""
@@ -60,9 +92,12 @@ class Values:
             known[id(expr)] = self._apply(expr, [known[id(part)] for part in operands(expr)], mask)
         return known[id(root)]
 
-    def each(self, expr: ir.Expr, mask: Mask) -> Value:
-        """Give a scalar if the expression is uniform, and otherwise a vector."""
-        return self._unless_uniform(expr, self.evaluate(expr, mask))
+    def each(self, expr: ir.Expr, mask: Mask, type: Type | None = None) -> Value:
+        """Give a scalar if the expression is uniform, and otherwise a vector.
+
+        It has the expression's own type, unless another that holds its values is asked for.
+        """
+        return self._unless_uniform(expr, self.evaluate(expr, mask), type or expr.type)
 
     def for_variable(self, var: ir.Var, expr: ir.Expr, mask: Mask) -> Value:
         """Evaluate an expression in the form in which a variable holds it."""
@@ -70,7 +105,7 @@ class Values:
             return self.evaluate(expr, mask)
         if var.type.is_integer and self._is_often_adjacent(expr):
             self._often_adjacent.add(var.name)
-        return self._out.spread(self.each(expr, mask))
+        return self._out.spread(self.each(expr, mask, self._vector_type(var)))
 
     def offsets(self, expr: ir.Expr, mask: Mask) -> Offsets:
         return self._offsets(expr, self.evaluate(expr, mask))
@@ -94,8 +129,8 @@ class Values:
                 found.add(id(expr))
         return id(root) in found
 
-    def _unless_uniform(self, expr: ir.Expr, value: Value) -> Value:
-        stride = self.stride(expr)
+    def _unless_uniform(self, expr: ir.Expr, value: Value, type: Type) -> Value:
+        stride, value = self.stride(expr), cast(self._out, value, type)
         return self._out.spread(value, stride) if stride else value
 
     def _apply(self, expr: ir.Expr, parts: list[Value], mask: Mask) -> Value:
@@ -104,7 +139,7 @@ class Values:
             case ir.Const():
                 return constant(expr.type, expr.value)
             case ir.Var():
-                return out.get(self.cell(expr))
+                return self._forwarded.get(expr.name) or out.get(self.cell(expr))
             case ir.Slot():
                 return read_slot(out, expr.index, expr.type)
             case ir.Id():
@@ -113,10 +148,43 @@ class Values:
                 return self._memories.load(expr.memory, self._offsets(expr.offset, parts[0]), mask)
         if self.stride(expr) is not None:
             return _operate(out, expr, parts)
-        parts = list(map(self._unless_uniform, operands(expr), parts))
+        if expr.type is Type.BOOL and isinstance(expr, ir.Unary) and expr.op == "not":
+            return out.invert(parts[0])
+        if expr.type is Type.BOOL and isinstance(expr, ir.Binary) and expr.op in _LOGIC:
+            return out.logic(expr.op, *parts)
+        narrow, firsts = self._is_narrow(expr), parts
+        parts = [
+            self._unless_uniform(part, value, Type.I32 if narrow and self.fits(part) else part.type)
+            for part, value in zip(operands(expr), parts, strict=True)
+        ]
+        if isinstance(expr, ir.Cast) and self.fits(expr):
+            return cast(out, parts[0], Type.I32)
         if isinstance(expr, ir.Binary) and expr.type.is_integer and expr.op in ("div", "rem"):
             return divide(out, expr, out.spread(parts[0]), parts[1], mask)
-        return _operate(out, expr, [out.spread(part) for part in parts])
+        result = _operate(out, expr, [out.spread(part) for part in parts])
+        if narrow and isinstance(expr, ir.Compare):
+            self._note_ends(expr, firsts, result)
+        return result
+
+    def _note_ends(self, expr: ir.Compare, firsts: list[Value], flags: Value) -> None:
+        """Linear values that do not wrap are in order in all lanes if they are at both ends."""
+        out, (left, right) = self._out, map(self.stride, operands(expr))
+        if left is None or right is None or expr.op in ("eq", "ne") or abs(left - right) > HIGHEST:
+            return
+        last = out.math("add", firsts[0], (left - right) * (out.width - 1))
+        ends = [out.test(expr.op, side, firsts[1]) for side in (firsts[0], last)]
+        out.note(flags, out.math("and", *ends), ops.unary(out, "not", out.math("or", *ends)))
+
+    def _is_narrow(self, expr: ir.Expr) -> bool:
+        """Say whether an operation gives the same result on its int64 operands as int32."""
+        match expr:
+            case ir.Binary():
+                return expr.op != "mulhi" and self._bounds.is_narrow(expr)
+            case ir.Compare():
+                return self.fits(expr.left) and self.fits(expr.right)
+            case ir.Select():
+                return self.fits(expr)
+        return isinstance(expr, ir.Cast)
 
 
 def _operate(out: Lanes, expr: ir.Expr, parts: list[Value]) -> Value:
