@@ -73,12 +73,8 @@ def in_subgroup(
     if source:
         within = out.math("and", out.spread(cast(out, source, Type.I32)), size - 1)
         picks = out.math("add", within, out.numbers(Type.I32, (n - n % size for n in lanes)))
-        picked = value
-        for lane in lanes:  # LLVM knows this for one permutation.
-            element = out.extract(value, out.extract(picks, index(lane)))
-            text = f"insertelement {picked}, {element}, i32 {lane}"
-            picked = out.value(value.type, text, out.width)
-        return picked
+        # LLVM knows this for one permutation.
+        return out.assemble([out.extract(value, out.extract(picks, index(n))) for n in lanes])
     wants_all = stmt.kind == "subgroup_all"
     against = out.within(mask, ops.unary(out, "not", value) if wants_all else value)
     own = out.numbers(Type.U32, ((2**size - 1) << (n - n % size) for n in lanes))

@@ -72,6 +72,8 @@ def _choose_width(function: ir.Function, survey: Survey, machine: Machine) -> in
 
     float64 takes two registers at the smaller width already.
     """
+    if survey.may_spin:
+        return 1
     width = machine.vector_bits // 32
     has_latency = survey.has_loops or survey.size >= LONG_CHAIN or function.reductions
     if (has_latency or width * 4 < CACHE_LINE) and not survey.has_float64:

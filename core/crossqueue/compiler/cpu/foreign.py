@@ -37,7 +37,7 @@ def call(
     for argument in stmt.arguments:
         if isinstance(argument, tuple):
             memory, offset = argument
-            base, (first, stride, _) = memories.locate(memory, values.offsets(offset, mask))
+            base, (first, stride, *_) = memories.locate(memory, values.offsets(offset, mask))
             start = out.value(ir.Type.I64, f"ptrtoint ptr {base} to i64")
             first = cast(out, first, ir.Type.I64)
             size = memory.type.bits // 8

@@ -186,6 +186,15 @@ class Lanes(Builder):
             return value
         return self.value(value.type, f"extractelement {value}, {lane}")
 
+    def assemble(self, lanes: list[Value]) -> Value:
+        """Make a vector of scalars."""
+        vector = Value(lanes[0].type, "poison", len(lanes))
+        for place, lane in enumerate(lanes):
+            vector = self.value(
+                lane.type, f"insertelement {vector}, {lane}, i32 {place}", len(lanes)
+            )
+        return vector
+
     def fold(self, value: Value, step: Callable[[Value, Value], Value], width: int = 1) -> Value:
         """Combine lanes pairwise, until there are `width` at most."""
         while value.width > width:

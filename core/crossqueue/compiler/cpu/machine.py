@@ -18,7 +18,7 @@ class Machine:
     masked_load_bits: int = 128
     """The narrowest element that it loads and stores under a mask."""
     has_mask_registers: bool = False
-    """Masks cost nothing, and it scatters, gathers and converts 64-bit integers."""
+    """Masks cost nothing, and it scatters and gathers."""
     converts_float16: bool = True
     cpu: str = ""
     features: str = ""
@@ -26,6 +26,10 @@ class Machine:
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith("aarch64")
+
+    @property
+    def converts_int64(self) -> bool:
+        return self.has_mask_registers or self.is_arm
 
 
 _X86 = "x86_64-unknown-linux-gnu"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import Stride
@@ -15,6 +15,14 @@ from crossqueue.compiler.llvm.text import Value, constant, overload, stored_type
 
 MAX_SHUFFLED_STRIDE = 4
 """Up to here, moving a whole run of elements and shuffling it beats a gather."""
+_Given = TypeVar("_Given", Value, None)
+
+
+class Line(NamedTuple):
+    """The first lane's value, and what each next lane adds to it."""
+
+    first: Value
+    step: Value
 
 
 class Offsets(NamedTuple):
@@ -24,6 +32,7 @@ class Offsets(NamedTuple):
     """The first lane's offset, or with no stride a vector of all, which may be of int32."""
     stride: Stride
     often_adjacent: bool = False
+    line: Line | None = None
 
 
 class Memories:
@@ -101,6 +110,10 @@ class _Access:
         if offsets.stride is not None and self._is_run(offsets.stride):
             return self._load_run(offsets.value, offsets.stride, mask)
         each = self._each(offsets)
+        if line := self._line(offsets):
+            return self._if_all_on(
+                mask, lambda: self._load_line(line), lambda: self._gather(each, mask)
+            )
         if not offsets.often_adjacent:
             return self._gather(each, mask)
         first, adjacent = self._adjacent(each, mask)
@@ -119,6 +132,13 @@ class _Access:
             self._store_run(offsets.value, offsets.stride, value, mask)
             return
         each = self._each(offsets)
+        if line := self._line(offsets):
+            self._if_all_on(
+                mask,
+                lambda: self._store_line(line, value),
+                lambda: self._scatter(each, value, mask),
+            )
+            return
         if not offsets.often_adjacent:
             self._scatter(each, value, mask)
             return
@@ -131,6 +151,33 @@ class _Access:
 
     def _address(self, offset: Value) -> str:
         return self._out.address(self._base, self._type, offset)
+
+    def _if_all_on(
+        self, mask: Mask, whole: Callable[[], _Given], part: Callable[[], _Given]
+    ) -> _Given:
+        if mask is None:
+            return whole()
+        return self._out.either(self._out.all(None, mask), whole, part)  # type: ignore[return-value]
+
+    def _line(self, offsets: Offsets) -> Line | None:
+        """Give evenly spaced offsets as scalars, where that beats taking their vector apart."""
+        if self._moves_scattered():
+            return None
+        return Line(offsets.value, index(offsets.stride)) if offsets.stride else offsets.line
+
+    def _line_addresses(self, line: Line) -> Iterator[str]:
+        pointer = self._address(line.first)
+        for _ in range(self._out.width):
+            yield pointer
+            pointer = self._out.address(pointer, self._type, line.step)
+
+    def _load_line(self, line: Line) -> Value:
+        out = self._out
+        return out.assemble([out.load(at, self._type) for at in self._line_addresses(line)])
+
+    def _store_line(self, line: Line, value: Value) -> None:
+        for lane, pointer in enumerate(self._line_addresses(line)):
+            self._out.store(pointer, self._out.extract(value, index(lane)))
 
     def _is_run(self, stride: int) -> bool:
         return abs(stride) <= (MAX_SHUFFLED_STRIDE if self._has_masks else 1)

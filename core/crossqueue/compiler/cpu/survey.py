@@ -43,6 +43,13 @@ class Survey:
         }
         """The memories that are touched in any way but atomically."""
         self.has_loops = any(isinstance(stmt, ir.Loop | ir.For) for stmt in self.statements)
+        self.may_spin = any(
+            isinstance(inner, ir.Atomic) and inner.result in self.read
+            for loop in self.statements
+            if isinstance(loop, ir.Loop)
+            for inner in walk(loop.body)
+        )
+        """A loop may wait for a lock, which a lane that has left it must be able to give back."""
         self.has_float64 = any(part.type is ir.Type.F64 for part in self.operations)
         compared = Counter(
             part.left.type for part in self.operations if isinstance(part, ir.Compare)

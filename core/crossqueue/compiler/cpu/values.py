@@ -11,9 +11,9 @@ from collections.abc import Callable
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import UNIFORM, Analysis, Stride
 from crossqueue.compiler.bounds import HIGHEST, Bounds
-from crossqueue.compiler.cpu.division import divide
+from crossqueue.compiler.cpu.integers import convert, divide
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask, index
-from crossqueue.compiler.cpu.memory import Memories, Offsets
+from crossqueue.compiler.cpu.memory import Line, Memories, Offsets
 from crossqueue.compiler.cpu.survey import Survey, temporaries
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
@@ -54,6 +54,7 @@ class Values:
         self._place = place
         self._temporaries = temporaries(survey)
         self._forwarded: dict[str, Value] = {}
+        self._lines: dict[Value, Line] = {}
         self._cells: dict[str, Cell] = {}
         self._often_adjacent: set[str] = set()
 
@@ -73,8 +74,8 @@ class Values:
             return out.mask_cell()
         return out.cell(self._vector_type(var), out.width)
 
-    def _vector_type(self, var: ir.Var) -> Type:
-        return Type.I32 if self.fits(var) else var.type
+    def _vector_type(self, expr: ir.Expr) -> Type:
+        return Type.I32 if self.fits(expr) else expr.type
 
     def forward(self, var: ir.Var, value: Value) -> bool:
         """Give a temporary its value, which needs no cell. Say whether this is a temporary."""
@@ -112,6 +113,8 @@ class Values:
 
     def _offsets(self, expr: ir.Expr, value: Value) -> Offsets:
         stride = self.stride(expr)
+        if line := self._lines.get(value):
+            return Offsets(value, stride, line=line)
         return Offsets(value, stride, stride is None and self._is_often_adjacent(expr))
 
     def _is_often_adjacent(self, root: ir.Expr) -> bool:
@@ -157,14 +160,35 @@ class Values:
             self._unless_uniform(part, value, Type.I32 if narrow and self.fits(part) else part.type)
             for part, value in zip(operands(expr), parts, strict=True)
         ]
-        if isinstance(expr, ir.Cast) and self.fits(expr):
-            return cast(out, parts[0], Type.I32)
+        if isinstance(expr, ir.Cast):
+            return convert(out, parts[0], self._vector_type(expr), mask)
         if isinstance(expr, ir.Binary) and expr.type.is_integer and expr.op in ("div", "rem"):
             return divide(out, expr, out.spread(parts[0]), parts[1], mask)
         result = _operate(out, expr, [out.spread(part) for part in parts])
         if narrow and isinstance(expr, ir.Compare):
             self._note_ends(expr, firsts, result)
+        if isinstance(expr, ir.Binary) and expr.type is Type.I64:
+            self._note_line(expr, firsts, result)
         return result
+
+    def _note_line(self, expr: ir.Binary, firsts: list[Value], result: Value) -> None:
+        """Follow values whose stride is known only at run time, as down an array's column."""
+        out = self._out
+        left, right = (
+            self._lines.get(value) if stride is None else Line(value, index(stride))
+            for value, stride in zip(firsts, map(self.stride, operands(expr)), strict=True)
+        )
+        if not (left and right):
+            return
+        if expr.op in ("add", "sub"):
+            step = out.math(expr.op, left.step, right.step)
+        elif expr.op == "mul" and self.stride(expr.right) == UNIFORM:
+            step = out.math("mul", left.step, right.first)
+        elif expr.op == "mul" and self.stride(expr.left) == UNIFORM:
+            step = out.math("mul", left.first, right.step)
+        else:
+            return
+        self._lines[result] = Line(out.math(expr.op, left.first, right.first), step)
 
     def _note_ends(self, expr: ir.Compare, firsts: list[Value], flags: Value) -> None:
         """Linear values that do not wrap are in order in all lanes if they are at both ends."""
