@@ -5,19 +5,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend import reporting
+from crossqueue.compiler.frontend import integers, reporting
 from crossqueue.compiler.frontend.builder import I64, NO, ONE, YES, ZERO
 from crossqueue.compiler.frontend.conversion import index, scalar
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     Array,
+    Literal,
     Number,
     Scalar,
+    Slice,
     Tuple,
     Value,
     describe,
     integer,
+    is_none,
 )
 
 _LOST = ir.Const(I64, -(2**62))
@@ -31,8 +34,8 @@ class Element(NamedTuple):
     valid: ir.Expr
 
 
-def locate(unit: Unit, array: Array, key: Value, from_end: Sequence[bool] = ()) -> Element:
-    """Apply an index or a tuple of them. `from_end` marks those that are negative literals."""
+def locate(unit: Unit, array: Array, key: Value) -> Element:
+    """Apply an index, a slice, or a tuple of them."""
     keys = key.items if isinstance(key, Tuple) else (key,)
     if len(keys) > len(array.shape):
         raise Refusal(
@@ -43,28 +46,62 @@ def locate(unit: Unit, array: Array, key: Value, from_end: Sequence[bool] = ()) 
     valid: ir.Expr = YES
     if unit.check_bounds and not unit.stops and offset != ZERO:
         valid = unit.compare("ne", offset, _LOST)
+    shape, strides = [], []
     for axis, item in enumerate(keys):
-        extent = array.shape[axis]
-        given = position = index(unit, item, "an index")
-        if axis < len(from_end) and from_end[axis]:
-            position = unit.binary("add", extent, position)
-        position, inside = _check(unit, axis, given, position, extent)
-        valid = unit.binary("and", valid, inside)
-        step = unit.binary("mul", position, array.strides[axis], exact=True)
-        offset = unit.binary("add", offset, step, exact=True)
-    rest = slice(len(keys), None)
-    view = replace(array, offset=offset, shape=array.shape[rest], strides=array.strides[rest])
+        extent, stride = array.shape[axis], array.strides[axis]
+        if isinstance(item, Slice):
+            position, count, step = _slice(unit, item, extent)
+            shape.append(count)
+            strides.append(unit.hold(unit.binary("mul", stride, step)))
+        else:
+            position, inside = checked(unit, item, extent, f"axis {axis} with size ")
+            valid = unit.binary("and", valid, inside)
+        distance = unit.binary("mul", position, stride, exact=True)
+        offset = unit.binary("add", offset, distance, exact=True)
+    shape += array.shape[len(keys) :]
+    strides += array.strides[len(keys) :]
+    view = Array(array.kind, array.memories, array.which, offset, tuple(shape), tuple(strides))
     return Element(view, YES if unit.stops else unit.hold(valid))
 
 
-def _check(
-    unit: Unit, axis: int, given: ir.Expr, position: ir.Expr, extent: ir.Expr
-) -> tuple[ir.Expr, ir.Expr]:
-    """Test an index if checks were asked for, or if it is sure to be bad."""
+def _slice(unit: Unit, part: Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
+    """Give a slice's first position, its length and its step, by Python's rules."""
+    step = ONE if is_none(part.step) else index(unit, part.step, "a slice's step")
+    if not isinstance(step, ir.Const) or isinstance(part.step, Scalar) or step == ZERO:
+        raise Refusal(
+            f"a slice's step must be a constant other than 0, not {describe(part.step)}",
+            "multiply the index by the step instead",
+        )
+    rising = step.value > 0
+    before = ZERO if rising else ir.Const(I64, -1)
+    after = unit.hold(unit.binary("add", extent, before))
+
+    def bound(value: Value, default: ir.Expr) -> ir.Expr:
+        if is_none(value):
+            return default
+        given = unit.hold(index(unit, value, "a slice's bound"))
+        from_end = unit.binary("max", unit.binary("add", given, extent), before)
+        from_start = unit.binary("min", given, after)
+        chosen = unit.select(unit.compare("lt", given, ZERO), from_end, from_start)
+        return unit.bounded(unit.hold(chosen), int(before.value), unit.bounds(after)[1])
+
+    start = bound(part.start, before if rising else after)
+    stop = bound(part.stop, after if rising else before)
+    return start, unit.hold(integers.count_steps(unit, start, stop, step)), step
+
+
+def checked(unit: Unit, item: Value, extent: ir.Expr, what: str) -> tuple[ir.Expr, ir.Expr]:
+    """Give an index's position, and whether it is good.
+
+    It is tested only if checks were asked for, or if it is sure to be bad.
+    """
+    position = index(unit, item, "an index")
+    counted = isinstance(item, Literal) and item.value < 0
+    if counted:
+        position = unit.binary("add", extent, position)
     low, high = unit.bounds(position)
     if not unit.check_bounds and high >= 0 and low < unit.bounds(extent)[1]:
         return position, YES
-    counted = position is not given
     position = unit.hold(position)
     above, below = unit.compare("ge", position, ZERO), unit.compare("lt", position, extent)
     inside = unit.hold(unit.binary("and", above, below))
@@ -72,13 +109,18 @@ def _check(
     def explain() -> reporting.Message:
         return [
             "index ",
-            *reporting.show(integer(given if counted else position)),
-            f" is out of bounds for axis {axis} with size ",
+            *reporting.show(item if counted else integer(position)),
+            f" is out of bounds for {what}",
             *reporting.show(integer(extent)),
         ]
 
     reporting.check(unit, inside, explain)
     return position, inside
+
+
+def settled(unit: Unit, element: Element) -> Element:
+    """Compute an element's offset now, for one that is both read and written."""
+    return Element(replace(element.view, offset=unit.hold(element.view.offset)), element.valid)
 
 
 def read(unit: Unit, element: Element) -> Value:

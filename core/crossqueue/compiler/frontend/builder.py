@@ -38,9 +38,9 @@ _OPPOSITES: dict[str, Any] = {
 
 def symbol(name: str) -> str:
     """Make a Python name safe wherever generated code may put it."""
-    return name[:64] if name.isascii() and name.isidentifier() else re.sub(
-        r"[^A-Za-z0-9_]", "_", name[:64]
-    )
+    if name.isascii() and name.isidentifier():
+        return name[:64]
+    return re.sub(r"^\d|[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):x}", name[:64])[:64]
 
 
 def wrapped(type: ir.Type, value: int) -> ir.Const:
@@ -49,6 +49,17 @@ def wrapped(type: ir.Type, value: int) -> ir.Const:
         return YES if value else NO
     low, high = RANGES[type]
     return ir.Const(type, (value - low) % (high - low + 1) + low)
+
+
+def negation(condition: ir.Expr) -> ir.Expr:
+    match condition:
+        case ir.Const():
+            return NO if condition.value else YES
+        case ir.Unary(op="not"):
+            return condition.value
+        case ir.Compare() if condition.left.type in RANGES:
+            return ir.Compare(_OPPOSITES[condition.op], condition.left, condition.right)
+    return ir.Unary(BOOL, "not", condition)
 
 
 class Builder:
@@ -149,16 +160,6 @@ class Builder:
             return wrapped(value.type, -low if op == "neg" else ~low)
         return self.bounded(expr, -high, -low) if op == "neg" else expr
 
-    def negation(self, condition: ir.Expr) -> ir.Expr:
-        match condition:
-            case ir.Const():
-                return NO if condition.value else YES
-            case ir.Unary(op="not"):
-                return condition.value
-            case ir.Compare() if condition.left.type in RANGES:
-                return ir.Compare(_OPPOSITES[condition.op], condition.left, condition.right)
-        return ir.Unary(BOOL, "not", condition)
-
     def compare(self, op: Any, left: ir.Expr, right: ir.Expr) -> ir.Expr:
         if left.type in RANGES:
             settled = self.settle(op, self.bounds(left), self.bounds(right))
@@ -194,6 +195,9 @@ class Builder:
         if value.type is type:
             return value
         if value.type not in RANGES:
+            if isinstance(value, ir.Cast) and value.type is ir.Type.F64:
+                if value.value.type is type is ir.Type.F32:
+                    return value.value
             return ir.Cast(type, value)
         if type not in RANGES:
             # Vector units and GPUs convert 32-bit integers much faster than 64-bit ones.

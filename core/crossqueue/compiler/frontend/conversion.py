@@ -9,7 +9,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.compiled import Limit
 from crossqueue.compiler.frontend import kinds
 from crossqueue.compiler.frontend.builder import BOOL, wrapped
-from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.diagnostics import ConstantOverflowError, Refusal
 from crossqueue.compiler.frontend.kinds import RANGES, Kind
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
@@ -25,7 +25,6 @@ from crossqueue.compiler.frontend.values import (
     describe,
     remedy_for,
 )
-from crossqueue.errors import ConstantOverflowError
 
 Held = TypeVar("Held", bound=Value)
 

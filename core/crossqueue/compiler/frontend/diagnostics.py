@@ -5,11 +5,19 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from crossqueue.errors import CompileError
+from crossqueue.errors import CompileError, UnsupportedError
 from crossqueue.language.kernel import Definition
 
 _SHOWN_COLUMNS = 120
 _SHOWN_CALLERS = 4
+
+
+class DeviceLimitError(CompileError, UnsupportedError):
+    """A kernel is sound, but needs more than this device has."""
+
+
+class ConstantOverflowError(CompileError, OverflowError):
+    """A constant does not fit the type that it is used as. NumPy raises OverflowError."""
 
 
 class Refusal(Exception):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend.builder import BOOL, I64, Builder
+from crossqueue.compiler.frontend.builder import BOOL, I64, ONE, ZERO, Builder
 from crossqueue.compiler.frontend.kinds import RANGES
 
 U32 = ir.Type.U32
@@ -69,6 +69,23 @@ def _narrowly(builder: Builder, op: str, left: ir.Expr, right: ir.Expr) -> ir.Ex
         narrow = builder.binary(op, builder.cast(U32, left), builder.cast(U32, right))
         return builder.cast(left.type, narrow)
     return builder.binary(op, left, right)
+
+
+def count_steps(builder: Builder, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
+    """Give `len(range(start, stop, step))` for held int64 values, or 0 if the step is 0."""
+    rising = builder.hold(builder.compare("gt", step, ZERO))
+    low = builder.hold(builder.select(rising, start, stop))
+    high = builder.hold(builder.select(rising, stop, start))
+    # Without a sign, no distance is too long. It is used only where it is not negative.
+    distance = builder.binary("sub", builder.binary("sub", high, low), ONE)
+    longest = max(builder.bounds(high)[1] - builder.bounds(low)[0] - 1, 0)
+    unsigned = builder.bounded(ir.Cast(U64, distance), 0, longest)
+    stride = builder.cast(U64, builder.unary("abs", step))
+    later = builder.cast(I64, divide(builder, unsigned, stride, remainder=False))
+    some = builder.binary(
+        "and", builder.compare("lt", low, high), builder.compare("ne", step, ZERO)
+    )
+    return builder.select(some, builder.binary("add", later, ONE), ZERO)
 
 
 def shift(builder: Builder, op: str, value: ir.Expr, count: ir.Expr) -> ir.Expr:

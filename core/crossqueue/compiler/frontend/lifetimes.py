@@ -63,9 +63,10 @@ class Lifetimes:
         written: set[str] = set()
         for node in body:
             if isinstance(node, ast.If):
-                written |= self._written_by(node.body + node.orelse)
+                written |= self._uses(node.test)[1] | self._written_by(node.body + node.orelse)
             elif isinstance(node, ast.For | ast.While):
                 written |= self.assigned[node] | self._written_by(node.orelse)
+                written |= self._uses(node.iter)[1] if isinstance(node, ast.For) else _NOTHING
             else:
                 written |= self._uses(node)[1]
         return frozenset(written)
@@ -76,9 +77,11 @@ class Lifetimes:
             names = [node for node in ast.walk(root) if isinstance(node, ast.Name)]
             read = {node.id for node in names if isinstance(node.ctx, ast.Load)}
             written = {node.id for node in names if isinstance(node.ctx, ast.Store)}
-            if isinstance(root, ast.AugAssign | ast.AnnAssign):
-                if isinstance(root, ast.AugAssign) or root.value is None:
-                    read |= written
+            # These may leave the earlier value, or a part of it, in the variable.
+            if isinstance(root, ast.AugAssign | ast.Assert) or (
+                isinstance(root, ast.AnnAssign) and root.value is None
+            ):
+                read |= written
             self._names[root] = frozenset(read), frozenset(written)
         return self._names[root]
 

@@ -4,6 +4,7 @@ A *pattern* is a value with holes where the paths differ. Filling the holes with
 gives the merged value, and each path then assigns those variables before it leaves.
 """
 
+import ast
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,17 +14,18 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.frontend import kinds
 from crossqueue.compiler.frontend.builder import BOOL, I64, NO, YES
 from crossqueue.compiler.frontend.conversion import scalar
+from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.kinds import RANGES, Kind
 from crossqueue.compiler.frontend.unit import Edge, Unit, Variables
 from crossqueue.compiler.frontend.values import (
     Array,
     Conflict,
-    Iteration,
     Literal,
     Method,
     Partial,
     Scalar,
     Static,
+    Text,
     Tuple,
     Value,
     describe,
@@ -56,7 +58,7 @@ def loosen(value: Value) -> Value:
             return _map_array(value, lambda e: _HOLES[I64] if isinstance(e, ir.Var) else e)
         case Partial():
             return Partial(loosen(value.value), _HOLES[BOOL])
-        case Iteration() | Method(owner=Scalar()):
+        case Text() | Method(owner=Scalar()):
             return Conflict(
                 f"{describe(value)} is kept past the branch or the loop that makes it",
                 "write it where it is used",
@@ -123,7 +125,7 @@ def _same(first: Value, second: Value) -> bool:
     if isinstance(first, Static) and isinstance(second, Static):
         a, b = first.value, second.value
         return a is b or (type(a) is type(b) and isinstance(a, str | np.dtype) and a == b)
-    return False
+    return isinstance(first, Method) and first == second
 
 
 class Merge:
@@ -203,13 +205,15 @@ class Merge:
         arrivals = [self.arrive(edge) for edge in edges]
         for var, *sources in zip(self._holes, *arrivals, strict=True):
             if var.type in RANGES and all(sources):
-                ends = [end for source in sources for end in self._unit.bounds(source)]
+                ends = [end for source in sources if source for end in self._unit.bounds(source)]
                 self._unit.bounded(var, min(ends), max(ends))
 
     def select(self, condition: ir.Expr, if_true: Variables, if_false: Variables) -> None:
         """Assign the variables from one of two paths that have both been taken already."""
         unit = self._unit
         for var, a, b in zip(self._holes, *map(self.sources, (if_true, if_false)), strict=True):
+            assert a is not None
+            assert b is not None
             chosen = unit.select(condition, a, b)
             unit.body.append(ir.Assign(var, chosen))
             if var.type in RANGES:
@@ -228,36 +232,49 @@ def patterns_of(paths: Sequence[Variables], names: Collection[str]) -> Variables
     return patterns
 
 
-def merge(unit: Unit, edges: Sequence[Edge], patterns: Variables) -> Variables:
-    """Bring paths together, and give the variables that they share afterwards."""
-    meeting = Merge(unit, patterns)
+def merge(unit: Unit, edges: Sequence[Edge], names: Collection[str]) -> Variables:
+    """Bring paths together, and give what they share afterwards under some names."""
+    if len(edges) == 1:
+        return edges[0].variables
+    meeting = Merge(unit, patterns_of([edge.variables for edge in edges], names))
     meeting.gather(edges)
     return meeting.variables
 
 
-def enclose(unit: Unit, hint: str, body: list[ir.Stmt], edges: Sequence[Edge]) -> None:
-    """Append a body that some paths leave early, in a `Block` unless they all end it anyway."""
-    last = set()
-    pending = [body]
-    while pending:
-        statements = pending.pop()
-        last.add(id(statements))
-        if statements and isinstance(statements[-1], ir.If):
-            pending += [statements[-1].then, statements[-1].otherwise]
-    early = [edge for edge in edges if id(edge.body) not in last]
-    if not early:
-        unit.body.extend(body)
-        return
-    label = unit.name(hint)
-    for edge in early:
-        edge.body.append(ir.Exit(label))
-    unit.emit(ir.Block(label, body))
+def resume(unit: Unit, node: ast.stmt, edges: Sequence[Edge], live: Collection[str]) -> None:
+    """Go on after a statement, with the paths that come out of it."""
+    frame = unit.frame
+    frame.reachable = bool(edges)
+    frame.variables = dict(merge(unit, edges, live)) if edges else {}
+    frame.scope.outline.variables[node] = outlined(unit, frame.variables)
+
+
+def either(unit: Unit, condition: ir.Expr, if_true: Value, if_false: Value) -> Value:
+    """Choose without a branch between two values that have both been computed."""
+    paths = {RESULT: if_true}, {RESULT: if_false}
+    meeting = Merge(unit, patterns_of(paths, [RESULT]))
+    meeting.select(condition, *paths)
+    return meeting.variables[RESULT]
+
+
+def usable(value: Value, what: str) -> Value:
+    """Refuse a value whose paths have no common type."""
+    if isinstance(value, Conflict):
+        raise Refusal(f"{what} has no one type: {value.problem}", value.remedy)
+    return value
+
+
+def note_result(unit: Unit, node: ast.AST, value: Value) -> Value:
+    """Tell an interpreter the type in which an expression's paths are joined."""
+    if unit.target.interprets:
+        unit.frame.scope.outline.results[node] = joined(value)
+    return value
 
 
 def joined(value: Value) -> Joined:
     """Give a merged value's type, for the outline."""
     match value:
-        case Scalar() | Literal():
+        case Scalar():
             return value.kind.signature
         case Tuple():
             return tuple(map(joined, value.items))

@@ -5,12 +5,13 @@ from typing import NamedTuple, TypeAlias
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.frontend import records
-from crossqueue.compiler.frontend.builder import I64, YES, ZERO
+from crossqueue.compiler.frontend.builder import I64, YES, ZERO, negation
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.records import Field, Site
 from crossqueue.compiler.frontend.unit import KERNEL_LABEL, Unit
 from crossqueue.compiler.frontend.values import (
     Scalar,
+    Text,
     Tuple,
     Value,
     describe,
@@ -34,6 +35,8 @@ Message: TypeAlias = list[str | Shown]
 
 def show(value: Value, conversion: str = "s", format: str = "") -> Message:
     """Give the pieces that spell a value as `f"{value!conversion:format}"` would."""
+    if isinstance(value, Text) and conversion in ("", "s") and not format:
+        return [part for piece in value.pieces for part in show(*piece)]
     if isinstance(value, Tuple) and not is_known(value) and not format:
         return _show_tuple(value)
     if not (is_known(value) or isinstance(value, Scalar)):
@@ -93,7 +96,7 @@ def check(
         unit.emit(ir.If(ir.Compare("eq", earlier, ZERO), first))
         if unit.stops:
             unit.emit(ir.Exit(KERNEL_LABEL))
-    unit.emit(ir.If(unit.negation(holds), failing))
+    unit.emit(ir.If(negation(holds), failing))
 
 
 def _pieces(message: Message) -> tuple[str | Field, ...]:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.compiled import Guard, Limit
 from crossqueue.compiler.frontend.builder import Builder
-from crossqueue.compiler.frontend.diagnostics import Place, Refusal
+from crossqueue.compiler.frontend.diagnostics import DeviceLimitError, Place, Refusal
 from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.records import Site
 from crossqueue.compiler.frontend.values import Array, Value
 from crossqueue.compiler.outline import Outline
 from crossqueue.compiler.signature import Signature
 from crossqueue.compiler.target import Target
-from crossqueue.errors import DeviceLimitError
 from crossqueue.language.kernel import Definition, Func
 
 MAX_DEPTH = 100
@@ -31,14 +30,47 @@ Variables: TypeAlias = dict[str, Value]
 
 
 class Edge(NamedTuple):
-    """A path on its way to a merge: its variables, and the list that it ends in."""
+    """A path on its way to a merge: its variables, and a list for the last things that it does."""
 
     variables: Variables
     body: list[ir.Stmt]
 
 
+class Landing:
+    """The end of the statements that are still to be written here, which paths may jump to."""
+
+    def __init__(self, builder: Builder, hint: str) -> None:
+        self.label = builder.name(hint)
+        self.edges: list[Edge] = []
+        self._builder = builder
+        self._body = builder.body
+        self._start = len(builder.body)
+
+    def jump(self, variables: Variables) -> None:
+        """End the current path with a jump. What it must assign first is known only later."""
+        self.edges.append(Edge(variables, []))
+        self._builder.body += ir.Block("", self.edges[-1].body), ir.Exit(self.label)
+
+    def close(self, variables: Variables | None) -> list[Edge]:
+        """Give all the paths that land here, with the current one if it has `variables`."""
+        body = self._body
+        if variables is None and len(self.edges) == 1 and body[-1] == ir.Exit(self.label):
+            variables = self.edges.pop().variables
+            del body[-2:]
+        if not self.edges:
+            return [] if variables is None else [Edge(variables, body)]
+        block = ir.Block(self.label, body[self._start :])
+        del body[self._start :]
+        self._builder.emit(block)
+        return self.edges if variables is None else [*self.edges, Edge(variables, block.body)]
+
+
 class Unreached(Exception):
-    """A variable was read that only a later part of the loop assigns, so it has no type yet."""
+    """A path ends within an expression.
+
+    It called a helper that never returns, or it read a variable that only a later part of the loop
+    assigns, and which therefore has no type in this pass.
+    """
 
 
 @dataclass(slots=True)
@@ -56,28 +88,29 @@ class Scope:
         return self.children[key]
 
 
-@dataclass(slots=True)
-class Jumps:
-    """The `break`s and `continue`s of a loop."""
+class Jumps(NamedTuple):
+    """Where a loop's `break` and `continue` go."""
 
-    breaks: list[Edge] = field(default_factory=list)
-    continues: list[Edge] = field(default_factory=list)
+    broken: Landing
+    continued: Landing
 
 
 class Frame:
     """A function that is being inlined, or the kernel itself."""
 
-    def __init__(self, definition: Definition, scope: Scope) -> None:
+    def __init__(self, definition: Definition, scope: Scope, returned: Landing) -> None:
         self.definition = definition
         self.scope = scope
         self.node: ast.stmt | ast.expr = definition.source.tree
         self.variables: Variables = {}
         self.reachable = True
         self.loops: list[Jumps] = []
-        self.returns: list[Edge] = []
+        self.returned = returned
+        self.optional = 0
+        """How many operands that may be skipped the current node is in."""
         self.awaited: frozenset[str] = frozenset()
         """The variables that enclosing loops may yet turn out to assign."""
-        self.missed: set[str] = set()
+        self.missed: dict[str, ast.Name] = {}
         """Those of them that were read too early."""
         function = definition.function
         self.local_names = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
@@ -87,8 +120,8 @@ class Frame:
 class Unit(Builder):
     """A kernel on its way to IR, for one signature and one target."""
 
-    call: Callable[..., Value]
-    """Inlines one of the language's own helpers, given it and the values of its arguments."""
+    inline: Callable[[Func, list[Value], Variables, Scope], Value]
+    """Translates a helper's body in place, given the arguments by position and by name."""
 
     def __init__(self, signature: Signature, target: Target, check_bounds: bool) -> None:
         super().__init__()
@@ -105,6 +138,7 @@ class Unit(Builder):
         self.reductions: list[ir.Reduction] = []
         self.allocations: list[ir.Memory] = []
         """Each `private_array` call that was passed, in order."""
+        self.declarations: dict[ir.Memory, list[Place]] = {}
         self.reads: set[int] = set()
         self.writes: set[int] = set()
         self.guards: dict[tuple[int, str], Guard] = {}
@@ -115,13 +149,32 @@ class Unit(Builder):
         self.meetings: dict[int, tuple[ir.Stmt, list[Place]]] = {}
         """Where each barrier and collective was written, by the id of its statement."""
 
+    def call(self, helper: Func, *arguments: Value) -> Value:
+        """Inline one of the language's own helpers."""
+        return self.inline(helper, list(arguments), {}, Scope())
+
+    def extent(self, dim: int) -> ir.Expr:
+        """Give the range's size in one dimension, which is not 0 where a work-item runs."""
+        most = 2**31 - 1 if self.signature.small else 2**62 - 1
+        return self.bounded(ir.Slot(ir.Type.I64, dim, extent=True), 1, most)
+
+    def position(self, kind: Literal["global", "local", "group"], dim: int) -> ir.Expr:
+        """Give one of the work-item's indices."""
+        count = self.bounds(self.extent(dim))[1]
+        if kind != "global":
+            assert self.signature.local_size is not None
+            size = self.signature.local_size[dim]
+            count = size if kind == "local" else count // size
+        return self.bounded(ir.Id(kind, dim), 0, count - 1)
+
     def push(self, frame: Frame) -> None:
         self.frames.append(frame)
         self._resume()
 
     def pop(self) -> None:
         self.frames.pop()
-        self._resume()
+        if self.frames:
+            self._resume()
 
     def _resume(self) -> None:
         self.frame = self.frames[-1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -103,14 +103,18 @@ class Method:
     owner: Value
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Iteration:
-    """Something to loop over at run time: a range, and what each of its numbers yields."""
+class Slice(NamedTuple):
+    """`start:stop:step` in a subscript."""
 
-    start: ir.Expr
-    stop: ir.Expr
-    step: ir.Expr
-    element: Callable[[ir.Expr], Value] | None = None
+    start: Value
+    stop: Value
+    step: Value
+
+
+class Text(NamedTuple):
+    """An f-string with run-time numbers: each value, with its conversion and its format."""
+
+    pieces: tuple[tuple[Value, str, str], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,8 +135,8 @@ class Conflict:
 
 Number: TypeAlias = Scalar | Literal
 Value: TypeAlias = (
-    Scalar | Literal | Static | Tuple | Array | Item | Accumulator | Method | Iteration | Partial
-    | Conflict
+    Scalar | Literal | Static | Tuple | Array | Item | Accumulator | Method | Slice | Text
+    | Partial | Conflict
 )  # fmt: skip
 
 NONE = Static(None)
@@ -171,6 +175,10 @@ def integer(expr: ir.Expr) -> Number:
 
 def is_number(value: Value) -> TypeGuard[Number]:
     return isinstance(value, Scalar | Literal)
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Static) and value.value is None
 
 
 def is_known(value: Value) -> bool:
@@ -225,8 +233,10 @@ def describe(value: Value) -> str:
             return "a Reduction"
         case Method():
             return f"the method {value.name}"
-        case Iteration():
-            return "a range"
+        case Slice():
+            return "a slice"
+        case Text():
+            return "an f-string"
         case _:
             return "a value whose type depends on the path taken"
 

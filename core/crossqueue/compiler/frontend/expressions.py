@@ -1,0 +1,343 @@
+"""Translating expressions."""
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import (
+    arithmetic,
+    arrays,
+    calls,
+    kinds,
+    members,
+    merging,
+    names,
+    reporting,
+    tuples,
+    unsupported,
+)
+from crossqueue.compiler.frontend.builder import negation
+from crossqueue.compiler.frontend.conversion import condition, hold, make_tuple, truth
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.merging import RESULT
+from crossqueue.compiler.frontend.unit import Edge, Unit, Unreached, Variables
+from crossqueue.compiler.frontend.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Array,
+    Literal,
+    Number,
+    Scalar,
+    Slice,
+    Static,
+    Text,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    is_known,
+    is_none,
+    is_number,
+    number,
+    python_object,
+    remedy_for,
+)
+
+SYMBOLS: dict[type[ast.AST], str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
+    ast.Pow: "**", ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|",
+    ast.BitXor: "^", ast.MatMult: "@", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
+}  # fmt: skip
+_COMPARISONS: dict[type[ast.AST], str] = {
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+}  # fmt: skip
+_LONGEST_CHAIN = 8
+"""How many operators of a long sum go into one IR expression."""
+
+_Operand = Callable[[], Value]
+
+
+def evaluate(unit: Unit, node: ast.expr) -> Value:
+    """Write the statements that an expression needs, and give its value."""
+    outer = unit.descend(node)
+    translate = _EXPRESSIONS.get(type(node))
+    if translate is None:
+        raise unsupported.syntax(node)
+    value = translate(unit, node)
+    if unit.target.interprets:
+        _note_value(unit, node, value)
+    unit.ascend(outer)
+    return value
+
+
+def _note_value(unit: Unit, node: ast.expr, value: Value) -> None:
+    known = unit.frame.scope.outline.values
+    if is_known(value):
+        known[node] = python_object(value, "this")
+    else:
+        known.pop(node, None)
+
+
+def test(unit: Unit, node: ast.expr) -> Number:
+    """Give an expression's truth. Since no more is needed, its operands' types are not joined."""
+    outer = unit.descend(node)
+    if isinstance(node, ast.BoolOp):
+        result = _test_all(unit, node.values, isinstance(node.op, ast.And))
+    else:
+        result = truth(unit, evaluate(unit, node))
+    unit.ascend(outer)
+    return result
+
+
+def _test_all(unit: Unit, nodes: Sequence[ast.expr], is_and: bool) -> Number:
+    deciding = FALSE if is_and else TRUE
+    result = test(unit, nodes[0])
+    for node in nodes[1:]:
+        if isinstance(result, Literal):
+            if result.value == deciding.value:
+                break
+            result = test(unit, node)
+            continue
+        going_on = result.real if is_and else negation(result.real)
+        chosen = _choose(unit, going_on, functools.partial(test, unit, node), lambda: deciding)
+        result = truth(unit, chosen)
+    return result
+
+
+def _choose(unit: Unit, chosen: ir.Expr, if_true: _Operand, if_false: _Operand) -> Value:
+    """Evaluate one of two operands, or both if that is safe and cheap."""
+    costly = unit.costly
+    bodies: tuple[list[ir.Stmt], ...] = [], []
+    edges = []
+    frame, depth, node = unit.frame, unit.depth, unit.frame.node
+    optional = frame.optional
+    for body, operand in zip(bodies, (if_true, if_false), strict=True):
+        frame.optional = optional + 1
+        try:
+            with unit.inside(body):
+                edges.append(Edge({RESULT: hold(unit, operand())}, body))
+        except Unreached:
+            unit.depth, frame.node = depth, node
+    frame.optional = optional
+    if len(edges) == 2 and unit.costly == costly:
+        unit.body += bodies[0] + bodies[1]
+        values = (edge.variables[RESULT] for edge in edges)
+        result = merging.either(unit, unit.hold(chosen), *values)
+    else:
+        unit.emit(ir.If(chosen, *bodies))
+        if not edges:
+            raise Unreached
+        result = merging.merge(unit, edges, [RESULT])[RESULT]
+    return merging.usable(result, "this expression")
+
+
+def _conditional(unit: Unit, node: ast.IfExp) -> Value:
+    holds = test(unit, node.test)
+    if isinstance(holds, Literal):
+        return evaluate(unit, node.body if holds.value else node.orelse)
+    value = _choose(
+        unit, holds.real, lambda: evaluate(unit, node.body), lambda: evaluate(unit, node.orelse)
+    )
+    return merging.note_result(unit, node, value)
+
+
+def _short_circuit(unit: Unit, first: Value, second: _Operand, is_and: bool) -> Value:
+    """Give `first and second()`, or `first or second()`."""
+    first = hold(unit, first)
+    holds = truth(unit, first)
+    if isinstance(holds, Literal):
+        return second() if holds.value == is_and else first
+    going_on = holds.real if is_and else negation(holds.real)
+    value = _choose(unit, going_on, second, lambda: first)
+    return merging.note_result(unit, unit.frame.node, value)
+
+
+def _boolean(unit: Unit, node: ast.BoolOp, position: int = 0) -> Value:
+    value = evaluate(unit, node.values[position])
+    if position == len(node.values) - 1:
+        return value
+    rest = functools.partial(_boolean, unit, node, position + 1)
+    return _short_circuit(unit, value, rest, isinstance(node.op, ast.And))
+
+
+def _comparison(unit: Unit, node: ast.Compare) -> Value:
+    def rest(position: int, left: Value) -> Value:
+        op, operand = node.ops[position], node.comparators[position]
+        is_last = position == len(node.ops) - 1
+        if isinstance(op, ast.In | ast.NotIn) and isinstance(operand, ast.List | ast.Set):
+            right: Value = make_tuple(unit, spread(unit, operand.elts))
+        else:
+            right = evaluate(unit, operand) if is_last else hold(unit, evaluate(unit, operand))
+        holds = _compare(unit, op, left, right)
+        if is_last:
+            return holds
+        return _short_circuit(unit, holds, lambda: rest(position + 1, right), True)
+
+    return rest(0, evaluate(unit, node.left))
+
+
+def _compare(unit: Unit, op: ast.cmpop, left: Value, right: Value) -> Number:
+    if type(op) in _COMPARISONS and is_number(left) and is_number(right):
+        return arithmetic.compare(unit, _COMPARISONS[type(op)], left, right)
+    if isinstance(op, ast.Eq | ast.NotEq):
+        holds = tuples.equal(unit, left, right)
+    elif isinstance(op, ast.In | ast.NotIn):
+        holds = tuples.contains(unit, right, left)
+    elif isinstance(op, ast.Is | ast.IsNot):
+        holds = TRUE if _identical(left, right) else FALSE
+    else:
+        odd = right if is_number(left) else left
+        raise Refusal(f"{describe(left)} and {describe(right)} have no order", remedy_for(odd))
+    return _negate(unit, holds) if isinstance(op, ast.NotEq | ast.NotIn | ast.IsNot) else holds
+
+
+def _identical(left: Value, right: Value) -> bool:
+    if isinstance(left, Static) and isinstance(right, Static):
+        return left.value is right.value
+    if is_none(left) or is_none(right):
+        return False
+    if isinstance(left, Literal) and isinstance(right, Literal):
+        if left.kind is right.kind is kinds.BOOL:
+            return left.value is right.value
+    raise Refusal(
+        f"`is` cannot tell {describe(left)} from {describe(right)} in a kernel",
+        "use ==, and keep `is` for None and for members of an Enum",
+    )
+
+
+def _negate(unit: Unit, holds: Number) -> Number:
+    if isinstance(holds, Literal):
+        return FALSE if holds.value else TRUE
+    return Scalar(kinds.BOOL, negation(condition(unit, holds)))
+
+
+def _unary(unit: Unit, node: ast.UnaryOp) -> Value:
+    if isinstance(node.op, ast.Not):
+        return _negate(unit, test(unit, node.operand))
+    symbol = SYMBOLS[type(node.op)]
+    return arithmetic.unary(unit, symbol, number(evaluate(unit, node.operand), symbol))
+
+
+def _binary(unit: Unit, node: ast.BinOp) -> Value:
+    # A generated formula may have thousands of terms, each one level deeper in the tree.
+    chain = [node]
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    value = evaluate(unit, chain[-1].left)
+    for count, link in enumerate(reversed(chain), 1):
+        unit.frame.node = link
+        value = operate(unit, link.op, value, evaluate(unit, link.right))
+        if unit.target.interprets:
+            _note_value(unit, link, value)
+        if count % _LONGEST_CHAIN == 0:
+            value = hold(unit, value)
+    return value
+
+
+def operate(unit: Unit, op: ast.operator, left: Value, right: Value) -> Value:
+    """Apply a binary operator."""
+    symbol = SYMBOLS[type(op)]
+    if symbol != "@" and is_number(left) and is_number(right):
+        return arithmetic.binary(unit, symbol, left, right)
+    return tuples.operate(symbol, left, right)
+
+
+def spread(unit: Unit, nodes: Sequence[ast.expr]) -> list[Value]:
+    """Evaluate the items of a tuple or of a call, some of which may be starred."""
+    values: list[Value] = []
+    for node in nodes:
+        if not isinstance(node, ast.Starred):
+            values.append(evaluate(unit, node))
+            continue
+        whole = evaluate(unit, node.value)
+        if not isinstance(whole, Tuple):
+            raise Refusal(f"* unpacks a tuple, not {describe(whole)}", "name each element")
+        values += whole.items
+    return values
+
+
+def _subscript(unit: Unit, node: ast.Subscript) -> Value:
+    whole, key = evaluate(unit, node.value), evaluate(unit, node.slice)
+    if isinstance(whole, Array):
+        return arrays.read(unit, arrays.locate(unit, whole, key))
+    if isinstance(whole, Tuple):
+        return tuples.element(unit, whole, key)
+    raise not_indexable(whole)
+
+
+def not_indexable(value: Value) -> Refusal:
+    remedy = remedy_for(value)
+    if is_number(value):
+        remedy = "check the order of the arguments, and the number of indices"
+    return Refusal(f"{describe(value)} cannot be indexed", remedy)
+
+
+def _slice(unit: Unit, node: ast.Slice) -> Value:
+    bounds = node.lower, node.upper, node.step
+    return Slice(*(hold(unit, evaluate(unit, bound)) if bound else NONE for bound in bounds))
+
+
+def _call(unit: Unit, node: ast.Call) -> Value:
+    callee = evaluate(unit, node.func)
+    calls.require_callable(callee)
+    return calls.call(unit, node, callee, *call_arguments(unit, node))
+
+
+def call_arguments(unit: Unit, node: ast.Call) -> tuple[list[Value], Variables]:
+    """Evaluate what a call passes by position, and by name."""
+    arguments = spread(unit, node.args)
+    keywords = {}
+    for keyword in node.keywords:
+        if keyword.arg is None:
+            raise Refusal("a kernel cannot pass **keywords", "name each argument")
+        keywords[keyword.arg] = evaluate(unit, keyword.value)
+    return arguments, keywords
+
+
+def _named(unit: Unit, node: ast.NamedExpr) -> Value:
+    if unit.frame.optional:
+        raise Refusal(
+            "this := is in an operand that may be skipped", "assign it in a statement of its own"
+        )
+    value = hold(unit, evaluate(unit, node.value), node.target.id)
+    unit.frame.variables[node.target.id] = value
+    return value
+
+
+def _formatted(unit: Unit, node: ast.JoinedStr) -> Value:
+    pieces = []
+    for part in node.values:
+        if not isinstance(part, ast.FormattedValue):
+            pieces.append((evaluate(unit, part), "", ""))
+            continue
+        value = hold(unit, evaluate(unit, part.value))
+        layout = evaluate(unit, part.format_spec) if part.format_spec else Static("")
+        conversion = chr(part.conversion) if part.conversion > 0 else ""
+        pieces.append((value, conversion, python_object(layout, "a format")))
+    text = Text(tuple(pieces))
+    message = reporting.show(text)
+    words = [piece for piece in message if isinstance(piece, str)]
+    return Static("".join(words)) if len(words) == len(message) else text
+
+
+_EXPRESSIONS: dict[type[ast.expr], Callable[[Unit, Any], Value]] = {
+    ast.Constant: lambda _, node: constant(node.value),
+    ast.Name: names.load,
+    ast.Attribute: lambda unit, node: members.attribute(
+        unit, evaluate(unit, node.value), node.attr
+    ),
+    ast.Tuple: lambda unit, node: make_tuple(unit, spread(unit, node.elts)),
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.UnaryOp: _unary,
+    ast.BinOp: _binary,
+    ast.BoolOp: _boolean,
+    ast.Compare: _comparison,
+    ast.IfExp: _conditional,
+    ast.Call: _call,
+    ast.NamedExpr: _named,
+    ast.JoinedStr: _formatted,
+}

@@ -1,0 +1,264 @@
+"""Local and private arrays, atomics, barriers, and the operations of groups and sub-groups."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from crossqueue import language
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import arithmetic, arrays, integers, kinds
+from crossqueue.compiler.frontend.builder import I64, ZERO
+from crossqueue.compiler.frontend.conversion import (
+    condition,
+    convert,
+    index,
+    scalar,
+    working,
+)
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.functions import kind_named
+from crossqueue.compiler.frontend.unit import Unit
+from crossqueue.compiler.frontend.values import (
+    NONE,
+    TRUE,
+    Array,
+    Literal,
+    Number,
+    Scalar,
+    Static,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    integer,
+    number,
+    python_object,
+)
+from crossqueue.compiler.signature import MAX_RANK
+from crossqueue.language.launching import OPERATIONS
+
+_SUM = Static("sum")
+_FIRST = Literal(kinds.INT, 0)
+
+
+def _group_size(unit: Unit, name: str) -> tuple[int, ...]:
+    if unit.signature.local_size is None:
+        raise Refusal(
+            f"{name}() needs a work-group, and this launch has none",
+            "launch the kernel over crossqueue.NDRange(global_size, local_size), and take an item "
+            "as its first parameter",
+        )
+    return unit.signature.local_size
+
+
+def _declare(space: Any) -> Callable[..., Value]:
+    def declare(unit: Unit, shape: Value, dtype: Value) -> Value:
+        if space == "local":
+            _group_size(unit, "local_array")
+        extents, kind = _extents(shape), kind_named(dtype)
+        strides = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+        sizes = tuple(tuple(ir.Const(I64, n) for n in each) for each in (extents, strides))
+        declared, node = unit.frame.scope.arrays, unit.frame.node
+        # A loop's body may be translated several times, and must name the same memory in each.
+        if node not in declared or (declared[node].kind, declared[node].shape) != (kind, sizes[0]):
+            count = math.prod(extents) * (1 + kind.is_complex)
+            memory = ir.Memory(unit.name(space), unit.type_of(kind), space, count=count)
+            which = ir.Const(I64, len(unit.memories))
+            unit.memories.append(memory)
+            declared[node] = Array(kind, (memory,), which, ZERO, *sizes)
+        (memory,) = declared[node].memories
+        unit.declarations[memory] = unit.places()
+        if space == "private":
+            unit.allocations.append(memory)
+        return declared[node]
+
+    return declare
+
+
+def _extents(shape: Value) -> tuple[int, ...]:
+    given = python_object(shape, "the shape of a local or private array")
+    try:
+        extents = tuple(map(operator.index, given if isinstance(given, tuple) else (given,)))
+    except TypeError:
+        extents = (0,)
+    if len(extents) > MAX_RANK or not all(0 < extent < 2**31 for extent in extents):
+        raise Refusal(
+            f"{describe(shape)} is no shape for a local or private array",
+            f"give a positive int below 2**31, or a tuple of up to {MAX_RANK} of them",
+        )
+    return extents
+
+
+def _atomic(unit: Unit, op: Any, array: Value, key: Value, *operands: Value) -> Value:
+    name = f"atomic_{op}()"
+    if not isinstance(array, Array):
+        raise Refusal(
+            f"{name} takes an array, not {describe(array)}",
+            f"pass the array and the index apart, as in atomic_{op}(a, i, ...)",
+        )
+    kind = array.kind
+    takes_floats = op not in ("and", "or", "xor")
+    if kind.type.bits < 32 or not (kind.is_integer or (takes_floats and kind.is_float)):
+        raise Refusal(
+            f"{name} cannot update an array of {kind}",
+            f"use integers{' or floats' * takes_floats} of 32 or 64 bits",
+        )
+    if any(memory.space == "private" for memory in array.memories):
+        raise Refusal(f"{name} is for arrays that work-items share", "update the element directly")
+    element = arrays.locate(unit, array, key)
+    arrays.require_element(element)
+    *expected, value = (unit.hold(scalar(unit, number(v, name), kind).real) for v in operands)
+    old = unit.variable(unit.type_of(kind), "old")
+
+    def update(memory: ir.Memory, offsets: list[ir.Expr]) -> None:
+        unit.reads.add(memory.slot)
+        unit.writes.add(memory.slot)
+        unit.emit(ir.Atomic(old, op, memory, offsets[0], value, *expected))
+
+    arrays.access(unit, element, update, [old])
+    return Scalar(kind, old)
+
+
+def _update(op: str) -> Callable[..., Value]:
+    return lambda unit, array, index, value: _atomic(unit, op, array, index, value)
+
+
+def _compare_exchange(
+    unit: Unit, array: Value, index: Value, expected: Value, value: Value
+) -> Value:
+    return _atomic(unit, "compare_exchange", array, index, expected, value)
+
+
+def _meet(unit: Unit, statement: ir.Barrier | ir.Collective) -> None:
+    places = unit.places()
+    statement.where = str(places[-1])
+    unit.meetings[id(statement)] = statement, places
+    unit.emit(statement)
+
+
+def _barrier(unit: Unit) -> Value:
+    _group_size(unit, "barrier")
+    _meet(unit, ir.Barrier())
+    return NONE
+
+
+def _collective(
+    unit: Unit, step: Any, value: Number, op: Any = None, source: ir.Expr | None = None
+) -> Number:
+    kind = working(value.kind)
+    given = scalar(unit, value, kind)
+    results = []
+    for part in filter(None, (given.real, given.imag)):
+        results.append(unit.variable(part.type, step))
+        _meet(unit, ir.Collective(results[-1], step, part, op, source))
+    return convert(unit, Scalar(kind, *results), value.kind)
+
+
+def _fold(unit: Unit, name: str, step: str, given: Value, op: Value) -> Value:
+    _group_size(unit, name)
+    value, word = number(given, f"{name}()"), python_object(op, f"the op of {name}()")
+    word = word.strip().lower() if isinstance(word, str) else None
+    if word not in OPERATIONS:
+        raise Refusal(f"{describe(op)} is no op", f"use one of {', '.join(map(repr, OPERATIONS))}")
+    if value.kind.is_complex and word != "sum":
+        raise Refusal(f"{name}() can only sum complex numbers", "fold their parts, or their abs()")
+    if value.kind.is_bool and word == "sum":
+        raise Refusal(
+            f"{name}() keeps its value's type, and a bool cannot hold a sum",
+            'count with int(v), or ask whether any is true with "max"',
+        )
+    return _collective(unit, step, value, word)
+
+
+def _scan(unit: Unit, value: Value, op: Value = _SUM, inclusive: Value = TRUE) -> Value:
+    step = "inclusive_scan" if python_object(inclusive, "inclusive") else "exclusive_scan"
+    return _fold(unit, "group_scan", step, value, op)
+
+
+def _flatten(unit: Unit, positions: list[ir.Expr], shape: tuple[int, ...]) -> ir.Expr:
+    flat: ir.Expr = ZERO
+    for position, extent in zip(positions, shape, strict=True):
+        flat = unit.binary("add", unit.binary("mul", flat, ir.Const(I64, extent)), position)
+    return unit.hold(flat)
+
+
+def _broadcast(unit: Unit, value: Value, local_id: Value = _FIRST) -> Value:
+    size = _group_size(unit, "group_broadcast")
+    shape = size if isinstance(local_id, Tuple) else (math.prod(size),)
+    parts = local_id.items if isinstance(local_id, Tuple) else (local_id,)
+    if len(parts) != len(shape) or any(
+        isinstance(part, Literal) and part.value not in range(extent)
+        for part, extent in zip(parts, shape, strict=True)
+    ):
+        raise Refusal(
+            f"this names no item of a work-group of {size}",
+            f"give a flat index below {math.prod(size)}, or a tuple of {len(size)} local indices",
+        )
+    positions = []
+    for part, extent in zip(parts, shape, strict=True):
+        position, _ = arrays.checked(unit, part, ir.Const(I64, extent), "a work-group of ")
+        last = ir.Const(I64, extent - 1)
+        positions.append(unit.binary("min", unit.binary("max", position, ZERO), last))
+    source = _flatten(unit, positions, shape)
+    return _collective(unit, "broadcast", number(value, "group_broadcast()"), source=source)
+
+
+def _flat_id(unit: Unit, name: str) -> ir.Expr:
+    size = _group_size(unit, name)
+    return _flatten(unit, [unit.position("local", dim) for dim in range(len(size))], size)
+
+
+def _lane(unit: Unit, name: str = "subgroup_lane") -> ir.Expr:
+    width = ir.Const(I64, unit.target.subgroup_size)
+    return unit.hold(integers.divide(unit, _flat_id(unit, name), width, remainder=True))
+
+
+def _shuffle(unit: Unit, value: Value, other: Value, symbol: str = "") -> Value:
+    name = "subgroup_shuffle"
+    own, source = _lane(unit, name), index(unit, other, "a lane")
+    if symbol:
+        moved = arithmetic.binary(unit, symbol, integer(own), integer(source))
+        source = scalar(unit, moved, kinds.INT).real
+    source = unit.hold(source)
+    width, items = unit.target.subgroup_size, math.prod(_group_size(unit, name))
+    lanes: ir.Expr = ir.Const(I64, width)
+    if items % width:  # The last sub-group is short.
+        first = unit.binary("sub", _flat_id(unit, name), own)
+        lanes = unit.binary("min", lanes, unit.binary("sub", ir.Const(I64, items), first))
+    exists = unit.binary("and", unit.compare("ge", source, ZERO), unit.compare("lt", source, lanes))
+    source = unit.hold(unit.select(exists, source, own))
+    return _collective(unit, name, number(value, f"{name}()"), source=source)
+
+
+def _vote(unit: Unit, name: str, value: Value) -> Value:
+    _group_size(unit, name)
+    return _collective(unit, name, Scalar(kinds.BOOL, condition(unit, value)))
+
+
+HANDLERS: dict[Any, Callable[..., Value]] = {
+    language.local_array: _declare("local"),
+    language.private_array: _declare("private"),
+    language.atomic_add: _update("add"),
+    language.atomic_min: _update("min"),
+    language.atomic_max: _update("max"),
+    language.atomic_and: _update("and"),
+    language.atomic_or: _update("or"),
+    language.atomic_xor: _update("xor"),
+    language.atomic_exchange: _update("exchange"),
+    language.atomic_compare_exchange: _compare_exchange,
+    language.barrier: _barrier,
+    language.group_reduce: lambda unit, value, op=_SUM: _fold(
+        unit, "group_reduce", "reduce", value, op
+    ),
+    language.group_scan: _scan,
+    language.group_broadcast: _broadcast,
+    language.subgroup_size: lambda unit: constant(unit.target.subgroup_size),
+    language.subgroup_lane: lambda unit: Scalar(kinds.INT, _lane(unit)),
+    language.subgroup_shuffle: lambda unit, value, lane: _shuffle(unit, value, lane),
+    language.subgroup_shuffle_xor: lambda unit, value, mask: _shuffle(unit, value, mask, "^"),
+    language.subgroup_shuffle_up: lambda unit, value, delta: _shuffle(unit, value, delta, "-"),
+    language.subgroup_shuffle_down: lambda unit, value, delta: _shuffle(unit, value, delta, "+"),
+    language.subgroup_any: lambda unit, condition: _vote(unit, "subgroup_any", condition),
+    language.subgroup_all: lambda unit, condition: _vote(unit, "subgroup_all", condition),
+}

@@ -1,0 +1,167 @@
+"""What a `for` loop goes over: a tuple, which is unrolled, or a range and what it yields."""
+
+import ast
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import arithmetic, arrays, calls, integers, reporting
+from crossqueue.compiler.frontend.builder import I64, ONE, ZERO
+from crossqueue.compiler.frontend.conversion import index, make_tuple
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.expressions import call_arguments, evaluate, spread
+from crossqueue.compiler.frontend.unit import Unit
+from crossqueue.compiler.frontend.values import (
+    Array,
+    Literal,
+    Static,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    integer,
+    is_known,
+    python_object,
+    remedy_for,
+)
+
+_LARGEST_STEP = 2**31
+
+
+class Counted(NamedTuple):
+    """A loop over `range(start, stop, step)`, with what each of its numbers yields."""
+
+    start: ir.Expr
+    stop: ir.Expr
+    step: int
+    element: Callable[[ir.Expr], Value] = integer
+
+
+Iterable: TypeAlias = Tuple | Counted
+
+
+def iterable(unit: Unit, node: ast.expr) -> Iterable:
+    """Translate what follows `in`. Iterators exist nowhere else, so none is ever used twice."""
+    outer = unit.descend(node)
+    if isinstance(node, ast.List):
+        result: Iterable = make_tuple(unit, spread(unit, node.elts))
+    elif isinstance(node, ast.Call):
+        result = _called(unit, node)
+    else:
+        result = _over(unit, evaluate(unit, node))
+    unit.ascend(outer)
+    return result
+
+
+def _called(unit: Unit, node: ast.Call) -> Iterable:
+    callee = evaluate(unit, node.func)
+    function = callee.value if isinstance(callee, Static) else None
+    if function is range:
+        return calls.apply(unit, "range", _range, *call_arguments(unit, node))
+    for builtin, handler, sources in _ADAPTERS:
+        if function is builtin:
+            inner = [iterable(unit, source) for source in node.args[:sources]]
+            rest = ast.Call(node.func, node.args[len(inner) :], node.keywords)
+            arguments, keywords = call_arguments(unit, rest)
+            return calls.apply(unit, builtin.__name__, handler, [*inner, *arguments], keywords)
+    calls.require_callable(callee)
+    return _over(unit, calls.call(unit, node, callee, *call_arguments(unit, node)))
+
+
+def _over(unit: Unit, value: Value) -> Iterable:
+    match value:
+        case Tuple():
+            return value
+        case Array(shape=(extent, *_)):
+            return Counted(
+                ZERO, extent, 1, lambda n: arrays.read(unit, arrays.locate(unit, value, integer(n)))
+            )
+        case Static(value=range() as known):
+            return _range(unit, *map(constant, (known.start, known.stop, known.step)))
+    remedy = remedy_for(value) if isinstance(value, Static) else "loop over range(n)"
+    raise Refusal(f"a kernel cannot loop over {describe(value)}", remedy)
+
+
+def _range(
+    unit: Unit, first: Value, second: Value | None = None, third: Value | None = None, /
+) -> Counted:
+    given = [value for value in (first, second, third) if value is not None]
+    bounds = [unit.hold(index(unit, value, "a bound of range()")) for value in given]
+    start, stop, step = (*bounds, ONE)[:3] if second else (ZERO, bounds[0], ONE)
+    if isinstance(third, Literal) and third.value == 0:
+        raise Refusal("the step of range() is 0", "give it another step")
+    if isinstance(step, ir.Const) and 0 < abs(step.value) < _LARGEST_STEP:
+        return Counted(start, stop, int(step.value))
+    reporting.check(unit, unit.compare("ne", step, ZERO), lambda: ["the step of range() is 0"])
+    return _from_zero(unit, start, stop, step, integer)
+
+
+def _from_zero(
+    unit: Unit, start: ir.Expr, stop: ir.Expr, step: ir.Expr, element: Callable[[ir.Expr], Value]
+) -> Counted:
+    ends = (*unit.bounds(start), *unit.bounds(stop))
+
+    def nth(n: ir.Expr) -> Value:
+        value = unit.binary("add", start, unit.binary("mul", n, step))
+        return element(value if value in (n, start) else unit.bounded(value, min(ends), max(ends)))
+
+    return Counted(ZERO, unit.hold(integers.count_steps(unit, start, stop, step)), 1, nth)
+
+
+def _numbered(unit: Unit, source: Iterable) -> Counted:
+    """Give the same loop over 0, 1, 2 and on. Its `stop` may still be negative."""
+    if isinstance(source, Tuple):
+        raise Refusal(
+            "zip() cannot mix a tuple, which is unrolled, with a range or an array",
+            "loop over enumerate() of the tuple, and index the others",
+        )
+    if (source.start, source.step) == (ZERO, 1):
+        return source
+    return _from_zero(unit, source.start, source.stop, ir.Const(I64, source.step), source.element)
+
+
+def _enumerate(unit: Unit, iterable: Iterable, start: Value | None = None) -> Iterable:
+    first = unit.hold(index(unit, start, "enumerate()'s start")) if start else ZERO
+
+    def pair(n: ir.Expr, item: Value) -> Value:
+        return make_tuple(unit, [arithmetic.binary(unit, "+", integer(first), integer(n)), item])
+
+    if isinstance(iterable, Tuple):
+        items = enumerate(iterable.items)
+        return Tuple(tuple(pair(ir.Const(I64, n), item) for n, item in items))
+    inner = _numbered(unit, iterable)
+    return inner._replace(element=lambda n: pair(n, inner.element(n)))
+
+
+def _reversed(unit: Unit, sequence: Iterable, /) -> Iterable:
+    if isinstance(sequence, Tuple):
+        return Tuple(sequence.items[::-1])
+    inner = _numbered(unit, sequence)
+    last = unit.hold(unit.binary("sub", unit.binary("max", inner.stop, ZERO), ONE))
+    return Counted(last, ir.Const(I64, -1), -1, inner.element)
+
+
+def _zip(unit: Unit, *sources: Iterable, strict: Value | None = None) -> Iterable:
+    is_strict = strict is not None and (not is_known(strict) or python_object(strict, "strict"))
+    problem = "the arguments of zip(strict=True) differ in length"
+    wholes = [source.items for source in sources if isinstance(source, Tuple)]
+    if len(wholes) == len(sources):
+        if is_strict and len(set(map(len, wholes))) > 1:
+            raise Refusal(problem, "give it tuples of one length")
+        return Tuple(tuple(map(Tuple, zip(*wholes, strict=False))))
+    inner = [_numbered(unit, source) for source in sources]
+    first, *others = (unit.hold(unit.binary("max", each.stop, ZERO)) for each in inner)
+    count = first
+    for other in others:
+        if is_strict:
+            reporting.check(unit, unit.compare("eq", first, other), lambda: [problem])
+        count = unit.hold(unit.binary("min", count, other))
+    return Counted(ZERO, count, 1, lambda n: make_tuple(unit, [each.element(n) for each in inner]))
+
+
+_ADAPTERS: list[tuple[type, Callable[..., Iterable], int | None]] = [
+    (enumerate, _enumerate, 1),
+    (reversed, _reversed, 1),
+    (zip, _zip, None),
+]
+"""Each builtin with its translation, and how many of its arguments are iterated."""

@@ -1,0 +1,202 @@
+"""Translating loops. A body is translated again until the types at its head stop changing."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import assignment, expressions, iteration, merging, names
+from crossqueue.compiler.frontend.builder import I64, negation
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.iteration import Counted
+from crossqueue.compiler.frontend.lifetimes import lifetimes
+from crossqueue.compiler.frontend.unit import Edge, Jumps, Landing, Unit, Unreached, Variables
+from crossqueue.compiler.frontend.values import Array, Literal, Partial, Tuple, Value
+
+Block: TypeAlias = Callable[[Unit, Sequence[ast.stmt]], None]
+
+
+def loop(unit: Unit, node: ast.For | ast.While, block: Block) -> None:
+    """Translate a `for` or a `while`, given the function that translates its bodies."""
+    frame = unit.frame
+    source = iteration.iterable(unit, node.iter) if isinstance(node, ast.For) else None
+    broken = Landing(unit, "break")
+    if isinstance(source, Tuple):
+        assert isinstance(node, ast.For)
+        _unroll(unit, node, source, broken, block)
+    else:
+        _Repetition(unit, node, source, broken, block).translate()
+    block(unit, node.orelse)
+    edges = broken.close(frame.variables if frame.reachable else None)
+    merging.resume(unit, node, edges, lifetimes(frame.definition.source.tree).after[node])
+
+
+def _run_body(unit: Unit, node: ast.For | ast.While, broken: Landing, block: Block) -> list[Edge]:
+    """Translate the body once, and give the paths that go on to the next iteration."""
+    frame = unit.frame
+    frame.loops.append(Jumps(broken, Landing(unit, "continue")))
+    block(unit, node.body)
+    return frame.loops.pop().continued.close(frame.variables if frame.reachable else None)
+
+
+def _unroll(unit: Unit, node: ast.For, source: Tuple, broken: Landing, block: Block) -> None:
+    frame = unit.frame
+    outer = frame.scope
+    live = lifetimes(frame.definition.source.tree).at_head[node]
+    passes = outer.outline.passes[node] = []
+    for position, item in enumerate(source.items):
+        if not frame.reachable:
+            break
+        assignment.assign(unit, node.target, item)
+        frame.scope = outer.child((node, position))
+        passes.append(frame.scope.outline)
+        merging.resume(unit, node, _run_body(unit, node, broken, block), live)
+        frame.scope = outer
+
+
+class _Repetition:
+    """A loop that stays one."""
+
+    def __init__(
+        self,
+        unit: Unit,
+        node: ast.For | ast.While,
+        source: Counted | None,
+        broken: Landing,
+        block: Block,
+    ) -> None:
+        self._unit = unit
+        self._node = node
+        self._source = source
+        self._broken = broken
+        self._block = block
+        self._entry = unit.frame.variables
+        lives = lifetimes(unit.frame.definition.source.tree)
+        self._assigned = lives.assigned[node]
+        # Sorted, since the order of a set would change the code from process to process.
+        self._carried = sorted(self._assigned & lives.at_head[node])
+        self._ended: Variables | None = None
+        """The variables where the loop ends with no `break`, if it can."""
+
+    def translate(self) -> None:
+        unit, node, frame = self._unit, self._node, self._unit.frame
+        entering = {name: merging.loosen(value) for name, value in self._carrying(self._entry)}
+        # What an earlier pass of an outer loop found spares this one from finding it again.
+        patterns = self._widened(entering, frame.scope.heads.get(node, entering))
+        outer_awaited, outer_missed = frame.awaited, frame.missed
+        frame.awaited |= self._assigned
+        sites, returns, arrays = len(unit.sites), len(frame.returned.edges), len(unit.allocations)
+        while True:
+            frame.missed = {}
+            head = merging.Merge(unit, patterns)
+            statement, edges = self._pass(head)
+            wider = self._widened(patterns, *(edge.variables for edge in edges))
+            if wider == patterns:
+                break
+            patterns = wider
+            del unit.sites[sites:], frame.returned.edges[returns:], self._broken.edges[:]
+        for name, use in frame.missed.items():
+            if name not in outer_awaited:
+                frame.node = use
+                raise names.unassigned(name)
+        frame.awaited, frame.missed = outer_awaited, frame.missed | outer_missed
+        _refuse_kept_arrays(patterns, unit.allocations[arrays:])
+
+        frame.scope.heads[node] = patterns
+        frame.scope.outline.heads[node] = merging.outlined(unit, head.variables)
+        head.arrive(Edge(self._entry, unit.body))
+        for edge in edges:
+            head.arrive(edge, circular=True)
+        unit.emit(statement)
+        frame.reachable = self._ended is not None
+        frame.variables = self._after(self._ended or {}, edges)
+
+    def _carrying(self, variables: Variables) -> Iterator[tuple[str, Value]]:
+        return ((name, variables[name]) for name in self._carried if name in variables)
+
+    def _widened(self, *paths: Variables) -> Variables:
+        patterns = merging.patterns_of(
+            [dict(self._carrying(path)) for path in paths], self._carried
+        )
+        return {name: merging.loosen(value) for name, value in self._carrying(patterns)}
+
+    def _pass(self, head: merging.Merge) -> tuple[ir.Stmt, list[Edge]]:
+        unit, node, frame = self._unit, self._node, self._unit.frame
+        kept = {name: value for name, value in self._entry.items() if name not in self._assigned}
+        frame.variables, frame.reachable = kept | head.variables, True
+        label, depth = unit.name("loop"), unit.depth
+        self._ended = None
+        with unit.inside([]) as body:
+            statement: ir.Stmt = ir.Loop(label, body)
+            try:
+                if isinstance(node, ast.While):
+                    self._test(node, label)
+                else:
+                    assert self._source is not None
+                    start, stop, step, _ = self._source
+                    statement = ir.For(label, unit.variable(I64, "n"), start, stop, step, body)
+                    self._count(node, statement, self._source.element)
+            except Unreached:
+                unit.depth, frame.node, frame.reachable = depth, node, False
+            return statement, _run_body(unit, node, self._broken, self._block)
+
+    def _test(self, node: ast.While, label: str) -> None:
+        unit = self._unit
+        holds = expressions.test(unit, node.test)
+        if not isinstance(holds, Literal):
+            unit.emit(ir.If(negation(holds.real), [ir.Exit(label)]))
+        elif holds.value:
+            return
+        else:
+            unit.emit(ir.Exit(label))
+            unit.frame.reachable = False
+        self._ended = dict(unit.frame.variables)
+
+    def _count(self, node: ast.For, loop: ir.For, element: Callable[[ir.Expr], Value]) -> None:
+        unit = self._unit
+        self._ended = dict(unit.frame.variables)
+        counter = loop.var
+        if any(isinstance(inner, ast.Break | ast.Return) for inner in ast.walk(node)):
+            # The value may be read after the loop, which its own variable must not be.
+            counter = unit.variable(I64, "n")
+            unit.emit(ir.Assign(counter, loop.var))
+        start, stop = unit.bounds(loop.start), unit.bounds(loop.stop)
+        low, high = (start[0], stop[1] - 1) if loop.step > 0 else (stop[0] + 1, start[1])
+        assignment.assign(unit, node.target, element(unit.bounded(counter, low, high)))
+
+    def _after(self, ended: Variables, edges: list[Edge]) -> Variables:
+        """Know that what each iteration assigns is assigned, if there is sure to be one."""
+        if self._source is not None:
+            start, stop, step, _ = self._source
+            enters = self._unit.compare("lt" if step > 0 else "gt", start, stop)
+            if isinstance(enters, ir.Const) and enters.value:
+                for name, value in self._carrying(ended):
+                    others = [edge.variables.get(name) for edge in edges]
+                    if isinstance(value, Partial) and not any(map(_may_lack, others)):
+                        ended[name] = value.value
+        return ended
+
+
+def _may_lack(value: Value | None) -> bool:
+    return value is None or isinstance(value, Partial)
+
+
+def _refuse_kept_arrays(patterns: Variables, made_inside: list[ir.Memory]) -> None:
+    """Each iteration's private array is the same memory, so two of them must never be alive."""
+    for name, pattern in patterns.items():
+        if not set(made_inside).isdisjoint(_memories(pattern)):
+            raise Refusal(
+                f"{name!r} keeps a private array past the iteration that makes it",
+                "make the array before the loop",
+            )
+
+
+def _memories(value: Value) -> Iterator[ir.Memory]:
+    match value:
+        case Array():
+            yield from value.memories
+        case Tuple():
+            for item in value.items:
+                yield from _memories(item)
+        case Partial():
+            yield from _memories(value.value)

@@ -1,0 +1,148 @@
+"""The attributes and methods of numbers, arrays, tuples, items and reductions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import arithmetic, arrays, functions, kinds, names, tuples
+from crossqueue.compiler.frontend.builder import I64, ZERO
+from crossqueue.compiler.frontend.conversion import convert, hold, make_tuple, scalar
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.unit import Unit
+from crossqueue.compiler.frontend.values import (
+    NONE,
+    Accumulator,
+    Array,
+    Item,
+    Literal,
+    Method,
+    Number,
+    Scalar,
+    Static,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    integer,
+    number,
+)
+
+_Members = dict[str, Callable[..., Value]]
+
+
+def attribute(unit: Unit, owner: Value, name: str) -> Value:
+    """Give `owner.name`."""
+    attributes: _Members = {}
+    methods: _Members = {}
+    match owner:
+        case Static():
+            return names.attribute(unit, owner, name)
+        case Tuple():
+            fields = getattr(owner.cls, "_fields", ())
+            if name in fields:
+                return owner.items[fields.index(name)]
+            attributes = dict.fromkeys(fields, attribute)
+        case Array():
+            attributes = _ARRAY_ATTRIBUTES
+        case Scalar() | Literal():
+            attributes, methods = _PARTS, _NUMBER_METHODS
+            if not owner.kind.weak:
+                attributes, methods = _STRONG_ATTRIBUTES, _STRONG_METHODS
+        case Item():
+            methods = _ITEM_METHODS
+        case Accumulator():
+            methods = {"combine": _combine}
+    if name in attributes:
+        return attributes[name](unit, owner)
+    if name in methods:
+        return Method(name, methods[name], hold(unit, owner))
+    known = [*attributes, *methods]
+    remedy = f"use one of {', '.join(known)}" if known else "index it or unpack it"
+    if name in _ITEM_METHODS:
+        remedy = "launch over a crossqueue.NDRange, for the first parameter to be an item"
+    raise Refusal(f"in a kernel, {describe(owner)} has no attribute {name!r}", remedy)
+
+
+_ARRAY_ATTRIBUTES: _Members = {
+    "shape": lambda _, array: Tuple(tuple(map(integer, array.shape))),
+    "size": arrays.size,
+    "ndim": lambda _, array: constant(len(array.shape)),
+    "dtype": lambda _, array: Static(array.kind.dtype),
+    "T": lambda _, array: replace(array, shape=array.shape[::-1], strides=array.strides[::-1]),
+}
+
+
+def _part(which: int) -> Callable[[Unit, Number], Value]:
+    def part(unit: Unit, value: Number) -> Value:
+        whole = convert(unit, value, kinds.INT) if value.kind is kinds.BOOL else value
+        return arithmetic.parts(whole)[which]
+
+    return part
+
+
+def _conjugate(unit: Unit, value: Number) -> Value:
+    return (
+        functions.conjugate(unit, value) if value.kind.is_complex else _PARTS["real"](unit, value)
+    )
+
+
+def _item(unit: Unit, value: Number) -> Value:
+    kind = value.kind
+    if kind.is_integral:
+        return convert(unit, value, kinds.BOOL if kind.is_bool else kinds.INT)
+    return convert(unit, value, kinds.COMPLEX if kind.is_complex else kinds.FLOAT)
+
+
+_PARTS: _Members = {"real": _part(0), "imag": _part(1)}
+_STRONG_ATTRIBUTES = _PARTS | {"dtype": lambda _, value: Static(value.kind.dtype)}
+_NUMBER_METHODS: _Members = {"conjugate": _conjugate}
+_STRONG_METHODS: _Members = _NUMBER_METHODS | {
+    "astype": lambda unit, value, dtype: convert(unit, value, functions.kind_named(dtype)),
+    "view": functions.bitcast,
+    "item": _item,
+}
+
+
+def _combine(unit: Unit, accumulator: Accumulator, value: Value) -> Value:
+    converted = scalar(unit, number(value, "combine()"), accumulator.kind)
+    for reduction, part in zip(accumulator.parts, (converted.real, converted.imag), strict=False):
+        assert part is not None
+        unit.emit(ir.Combine(reduction, part))
+    return NONE
+
+
+def _by_dimension(expression: Callable[[Unit, int], ir.Expr]) -> Callable[..., Value]:
+    def method(unit: Unit, _: Item, d: Value | None = None) -> Value:
+        ndim = unit.signature.ndim
+        if d is None and ndim == 1:
+            d = integer(ZERO)
+        if d is None or (isinstance(d, Literal) and d.value not in range(ndim)):
+            raise Refusal(
+                f"the launch has {ndim} dimension{'s' * (ndim > 1)}, and this names "
+                f"{'none' if d is None else describe(d)}",
+                f"give a dimension from 0 to {ndim - 1}",
+            )
+        each: list[Value] = [integer(expression(unit, dim)) for dim in range(ndim)]
+        return tuples.element(unit, make_tuple(unit, each), d)
+
+    return method
+
+
+def _local_range(unit: Unit, dim: int) -> ir.Expr:
+    assert unit.signature.local_size is not None
+    return ir.Const(I64, unit.signature.local_size[dim])
+
+
+def _group_range(unit: Unit, dim: int) -> ir.Expr:
+    count = unit.binary("div", unit.extent(dim), _local_range(unit, dim))
+    return unit.bounded(count, 1, unit.bounds(count)[1])
+
+
+_ITEM_METHODS: _Members = {
+    "global_id": _by_dimension(lambda unit, dim: unit.position("global", dim)),
+    "local_id": _by_dimension(lambda unit, dim: unit.position("local", dim)),
+    "group_id": _by_dimension(lambda unit, dim: unit.position("group", dim)),
+    "global_range": _by_dimension(Unit.extent),
+    "local_range": _by_dimension(_local_range),
+    "group_range": _by_dimension(_group_range),
+}

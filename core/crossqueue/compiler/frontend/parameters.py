@@ -1,0 +1,33 @@
+"""Matching arguments with a function's parameters."""
+
+import inspect
+
+from crossqueue.compiler.frontend.unit import Variables
+from crossqueue.compiler.frontend.values import Tuple, Value, constant
+from crossqueue.language.kernel import Definition
+
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
+
+def bind(definition: Definition, arguments: list[Value], keywords: Variables) -> Variables:
+    """Give each parameter its value, or raise `TypeError` as Python would."""
+    code = definition.function.__code__
+    is_plain = not (keywords or code.co_kwonlyargcount or code.co_flags & _VARIADIC)
+    if is_plain and len(arguments) == code.co_argcount:
+        return dict(zip(code.co_varnames, arguments, strict=False))
+    signature = inspect.signature(definition.function)
+    given = signature.bind(*arguments, **keywords).arguments
+    variables: Variables = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            raise TypeError(f"**{name} would be a dict, which a kernel cannot have")
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            variables[name] = Tuple(given.get(name, ()))
+        else:
+            variables[name] = given[name] if name in given else constant(parameter.default)
+    return variables
+
+
+def heading(definition: Definition) -> str:
+    """Give a function's name with those of its parameters."""
+    return f"{definition.name}({', '.join(inspect.signature(definition.function).parameters)})"

@@ -1,0 +1,182 @@
+"""Translating statements, and the bodies of helpers."""
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import (
+    arrays,
+    assignment,
+    expressions,
+    loops,
+    merging,
+    parameters,
+    reporting,
+    unsupported,
+)
+from crossqueue.compiler.frontend.conversion import condition, hold
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.expressions import evaluate
+from crossqueue.compiler.frontend.lifetimes import lifetimes
+from crossqueue.compiler.frontend.merging import RESULT
+from crossqueue.compiler.frontend.unit import (
+    Edge,
+    Frame,
+    Landing,
+    Scope,
+    Unit,
+    Unreached,
+    Variables,
+)
+from crossqueue.compiler.frontend.values import (
+    NONE,
+    Literal,
+    Value,
+    describe,
+    is_none,
+    number,
+    python_object,
+)
+from crossqueue.language.kernel import Func
+
+
+def block(unit: Unit, body: Sequence[ast.stmt]) -> None:
+    """Translate statements, up to the first that nothing can reach."""
+    frame, depth = unit.frame, unit.depth
+    for node in body:
+        if not frame.reachable:
+            return
+        outer = unit.descend(node)
+        translate = _STATEMENTS.get(type(node))
+        if translate is None:
+            raise unsupported.syntax(node)
+        try:
+            translate(unit, node)
+        except Unreached:
+            frame.reachable = False
+        unit.depth, frame.node = depth, outer
+
+
+def inline(
+    unit: Unit, helper: Func, arguments: list[Value], keywords: Variables, scope: Scope
+) -> Value:
+    """Translate a call of a helper, and give what it returns."""
+    if any(frame.definition is helper for frame in unit.frames):
+        raise Refusal(
+            f"{helper.name} calls itself, and a kernel cannot have recursion",
+            "write a loop, with a crossqueue.private_array as its stack if it needs one",
+        )
+    try:
+        bound = parameters.bind(helper, [hold(unit, value) for value in arguments], keywords)
+    except TypeError as error:
+        raise Refusal(
+            f"this call does not fit {parameters.heading(helper)}: {error}", "match its parameters"
+        ) from None
+    variables = {name: hold(unit, value, name) for name, value in bound.items()}
+    frame = Frame(helper, scope, Landing(unit, "return"))
+    frame.variables = variables
+    unit.push(frame)
+    block(unit, helper.source.tree.body)
+    edges = frame.returned.close({RESULT: NONE} if frame.reachable else None)
+    if not edges:
+        unit.pop()
+        raise Unreached
+    result = merging.merge(unit, edges, [RESULT])[RESULT]
+    merging.note_result(unit, helper.source.tree, result)
+    unit.pop()
+    return merging.usable(result, f"the result of {helper.name}")
+
+
+def _return(unit: Unit, node: ast.Return) -> None:
+    frame = unit.frame
+    value = hold(unit, evaluate(unit, node.value)) if node.value else NONE
+    is_lambda = frame.definition.function.__code__.co_name == "<lambda>"
+    if len(unit.frames) == 1 and not is_none(value) and not is_lambda:
+        raise Refusal(
+            f"a kernel returns nothing, but this is {describe(value)}",
+            "store the result in an array that is an argument, or combine it into a Reduction",
+        )
+    frame.returned.jump({RESULT: value})
+    frame.reachable = False
+
+
+def _if(unit: Unit, node: ast.If) -> None:
+    holds = expressions.test(unit, node.test)
+    if isinstance(holds, Literal):
+        block(unit, node.body if holds.value else node.orelse)
+        return
+    frame = unit.frame
+    branch = ir.If(holds.real, [], [])
+    unit.emit(branch)
+    before, edges = frame.variables, []
+    for source, body in ((node.body, branch.then), (node.orelse, branch.otherwise)):
+        frame.variables, frame.reachable = dict(before), True
+        with unit.inside(body):
+            block(unit, source)
+        if frame.reachable:
+            edges.append(Edge(frame.variables, body))
+    merging.resume(unit, node, edges, lifetimes(frame.definition.source.tree).after[node])
+
+
+def _assign(unit: Unit, node: ast.Assign | ast.AnnAssign) -> None:
+    if node.value is None:
+        return
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    value = evaluate(unit, node.value)
+    if len(targets) > 1:
+        value = hold(unit, value)
+    for target in targets:
+        assignment.assign(unit, target, value)
+
+
+def _augmented(unit: Unit, node: ast.AugAssign) -> None:
+    if not isinstance(node.target, ast.Subscript):
+        old = evaluate(unit, node.target)
+        new = expressions.operate(unit, node.op, old, evaluate(unit, node.value))
+        assignment.assign(unit, node.target, new)
+        return
+    element = arrays.settled(unit, assignment.place(unit, node.target))
+    old = arrays.read(unit, element)
+    new = expressions.operate(unit, node.op, old, evaluate(unit, node.value))
+    arrays.write(unit, element, number(new, "an array's element"))
+
+
+def _assert(unit: Unit, node: ast.Assert) -> None:
+    holds = expressions.test(unit, node.test)
+    if unit.frame.is_library and isinstance(holds, Literal) and not holds.value and node.msg:
+        problem = python_object(evaluate(unit, node.msg), "the message")
+        raise Refusal(problem, "change the arguments")
+
+    def explain() -> reporting.Message:
+        if node.msg is None:
+            return ["assertion failed"]
+        unit.frame.optional += 1
+        message = reporting.show(evaluate(unit, node.msg))
+        unit.frame.optional -= 1
+        return ["assertion failed: ", *message]
+
+    reporting.check(unit, condition(unit, holds), explain, is_assertion=True)
+
+
+def _jump(unit: Unit, node: ast.Break | ast.Continue) -> None:
+    frame = unit.frame
+    jumps = frame.loops[-1]
+    (jumps.broken if isinstance(node, ast.Break) else jumps.continued).jump(frame.variables)
+    frame.reachable = False
+
+
+_STATEMENTS: dict[type[ast.stmt], Callable[[Unit, Any], object]] = {
+    ast.Assign: _assign,
+    ast.AnnAssign: _assign,
+    ast.AugAssign: _augmented,
+    ast.Expr: lambda unit, node: evaluate(unit, node.value),
+    ast.If: _if,
+    ast.For: lambda unit, node: loops.loop(unit, node, block),
+    ast.While: lambda unit, node: loops.loop(unit, node, block),
+    ast.Break: _jump,
+    ast.Continue: _jump,
+    ast.Return: _return,
+    ast.Assert: _assert,
+    ast.Pass: lambda *_: None,
+}

@@ -1,0 +1,120 @@
+"""Translating a whole kernel, for one signature and one target."""
+
+import functools
+from typing import NamedTuple
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.compiled import Guard, Limit
+from crossqueue.compiler.frontend import arguments, reporting, statements
+from crossqueue.compiler.frontend.builder import symbol
+from crossqueue.compiler.frontend.diagnostics import DeviceLimitError, Refusal, explain
+from crossqueue.compiler.frontend.records import Report
+from crossqueue.compiler.frontend.tidying import tidy
+from crossqueue.compiler.frontend.unit import KERNEL_LABEL, Frame, Landing, Scope, Unit, too_deep
+from crossqueue.compiler.outline import Outline
+from crossqueue.compiler.signature import Signature, slot_count
+from crossqueue.compiler.target import Target
+from crossqueue.language.kernel import Kernel
+
+MAX_PRIVATE_BYTES = 64 * 1024
+
+
+class Translation(NamedTuple):
+    """A kernel's IR, and what else was learnt from its source."""
+
+    function: ir.Function
+    reads: frozenset[int]
+    writes: frozenset[int]
+    guards: tuple[Guard, ...]
+    limits: tuple[Limit, ...]
+    report: Report
+    outline: Outline | None
+    """Only a target that interprets gets one."""
+
+
+def translate(
+    kernel: Kernel, signature: Signature, target: Target, check_bounds: bool = False
+) -> Translation:
+    """Turn a kernel into IR, or raise `CompileError`."""
+    unit = Unit(signature, target, check_bounds)
+    translation = _translate(unit, kernel)
+    checks = [site for site in unit.sites if not site.is_print]
+    if not (checks and unit.meetings):
+        return translation
+    # A work-item that fails must still come to the barriers. What it asserted may be all that
+    # kept its indices good, so they are checked too.
+    unit = Unit(signature, target, check_bounds or any(site.is_assertion for site in checks))
+    unit.stops = False
+    return _translate(unit, kernel)
+
+
+def _translate(unit: Unit, kernel: Kernel) -> Translation:
+    signature, scope = unit.signature, Scope()
+    unit.inline = functools.partial(statements.inline, unit)
+    frame = Frame(kernel, scope, Landing(unit, "return"))
+    frame.returned.label = KERNEL_LABEL
+    unit.push(frame)
+    try:
+        frame.variables = arguments.receive(unit, kernel)
+        statements.block(unit, kernel.source.tree.body)
+        arguments.require_plain(kernel)
+        body, used = tidy([ir.Block(KERNEL_LABEL, unit.body)])
+    except Refusal as refusal:
+        raise explain(refusal, unit.places()) from None
+    except RecursionError:
+        raise explain(too_deep(), unit.places()) from None
+    memories = [m for m in unit.memories if m.space == "global" or m.name in used]
+    _check_memory(unit, memories)
+    sites = tuple(unit.sites) if reporting.MEMORY.name in used else ()
+    function = ir.Function(
+        symbol(kernel.name),
+        signature.ndim,
+        signature.local_size,
+        signature.small,
+        signature.ndim + sum(map(slot_count, signature.arguments)),
+        [*memories, reporting.MEMORY] if sites else memories,
+        unit.reductions,
+        body,
+    )
+    if unit.meetings and not (unit.stops and any(not site.is_print for site in sites)):
+        _check_meetings(unit, function)
+    return Translation(
+        function,
+        frozenset(slot for slot in unit.reads if slot >= 0),
+        frozenset(slot for slot in unit.writes if slot >= 0),
+        tuple(unit.guards.values()),
+        tuple(unit.limits.values()),
+        Report(kernel.name, signature.ndim, sites),
+        scope.outline if unit.target.interprets else None,
+    )
+
+
+def _check_memory(unit: Unit, memories: list[ir.Memory]) -> None:
+    target = unit.target
+    limits = {
+        "local": (target.max_local_bytes, f"a work-group of {target.backend} ({target.arch})"),
+        "private": (MAX_PRIVATE_BYTES, "a work-item"),
+    }
+    for space, (limit, owner) in limits.items():
+        own = [memory for memory in memories if memory.space == space]
+        total = sum(memory.count * memory.type.bits // 8 for memory in own)
+        if total > limit:
+            refusal = Refusal(
+                f"the {space} arrays take {total} bytes, but {owner} has {limit}",
+                "make them smaller, or keep the data in an array that is an argument",
+                DeviceLimitError,
+            )
+            raise explain(refusal, unit.declarations[max(own, key=lambda memory: memory.count)])
+
+
+def _check_meetings(unit: Unit, function: ir.Function) -> None:
+    from crossqueue.compiler.divergence import find_divergent  # Most kernels have no barrier.
+
+    if meeting := find_divergent(function):
+        what = "barrier" if isinstance(meeting, ir.Barrier) else "group operation"
+        refusal = Refusal(
+            f"this {what} is divergent: only some items of a work-group reach it",
+            "move it out of the branch or the loop that depends on the item's index, and replace "
+            "an early return by a test round the work",
+        )
+        raise explain(refusal, unit.meetings[id(meeting)][1])

@@ -1,0 +1,133 @@
+"""Indexing, joining and comparing tuples."""
+
+from collections.abc import Sequence
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.frontend import arithmetic, arrays, kinds, merging
+from crossqueue.compiler.frontend.builder import I64
+from crossqueue.compiler.frontend.conversion import condition, hold, index, truth
+from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.unit import Unit
+from crossqueue.compiler.frontend.values import (
+    FALSE,
+    MAX_TUPLE_ITEMS,
+    TRUE,
+    Array,
+    Literal,
+    Number,
+    Scalar,
+    Slice,
+    Static,
+    Tuple,
+    Value,
+    describe,
+    is_known,
+    is_none,
+    is_number,
+    oversized_tuple,
+    python_object,
+    remedy_for,
+)
+
+
+def element(unit: Unit, whole: Tuple, key: Value) -> Value:
+    """Give `whole[key]`. An index that is known only at run time joins the items' types."""
+    items = whole.items
+    if isinstance(key, Slice):
+        bounds = [python_object(bound, "a tuple's slice") for bound in key]
+        try:
+            return Tuple(items[slice(*bounds)])
+        except (TypeError, ValueError) as error:
+            raise Refusal(str(error), "slice a tuple with integers") from None
+    position = index(unit, key, "a tuple's index")
+    if isinstance(key, Literal) or not items:
+        if not (isinstance(key, Literal) and -len(items) <= key.value < len(items)):
+            raise Refusal(
+                f"{describe(key)} is no index of {describe(whole)}",
+                "check the index, and the number of dimensions of the range or the array",
+            )
+        return items[int(key.value)]
+    position = unit.hold(position)
+    arrays.checked(unit, Scalar(kinds.INT, position), ir.Const(I64, len(items)), "a tuple of ")
+    paths = [{merging.RESULT: item} for item in items]
+    patterns = merging.patterns_of(paths, [merging.RESULT])
+    merging.usable(patterns[merging.RESULT], "an item that is chosen at run time")
+    chosen = paths[-1]
+    for place, path in enumerate(paths[:-1]):
+        meeting = merging.Merge(unit, patterns)
+        meeting.select(unit.hold(ir.Compare("eq", position, ir.Const(I64, place))), path, chosen)
+        chosen = meeting.variables
+    return merging.note_result(unit, unit.frame.node, chosen[merging.RESULT])
+
+
+def operate(symbol: str, left: Value, right: Value) -> Value:
+    """Apply a binary operator whose operands are not both numbers."""
+    if symbol == "+" and isinstance(left, Tuple) and isinstance(right, Tuple):
+        return Tuple(left.items + right.items)
+    if symbol == "+" and isinstance(left, Static) and isinstance(right, Static):
+        if isinstance(left.value, str) and isinstance(right.value, str):
+            if len(left.value) + len(right.value) <= 2**16:
+                return Static(left.value + right.value)
+    for whole, count in ((left, right), (right, left)):
+        if symbol == "*" and isinstance(whole, Tuple) and isinstance(count, Literal):
+            if count.kind is kinds.INT:
+                if max(len(whole.items), 1) * count.value > MAX_TUPLE_ITEMS:
+                    raise oversized_tuple()
+                return Tuple(whole.items * max(count.value, 0))
+    odd = right if is_number(left) else left
+    remedy = remedy_for(odd)
+    if isinstance(odd, Static) and isinstance(odd.value, str):
+        remedy = "put numbers in a message with an f-string"
+    raise Refusal(f"{symbol} is not defined for {describe(left)} and {describe(right)}", remedy)
+
+
+def equal(unit: Unit, left: Value, right: Value) -> Number:
+    """Give `left == right`, for any two values."""
+    if is_number(left) and is_number(right):
+        return arithmetic.compare(unit, "eq", left, right)
+    if isinstance(left, Tuple) and isinstance(right, Tuple):
+        if len(left.items) != len(right.items):
+            return FALSE
+        pairs = zip(left.items, right.items, strict=True)
+        return combine(unit, "and", [equal(unit, a, b) for a, b in pairs])
+    for odd in (left, right):
+        is_mutable = isinstance(odd, Static) and type(odd.value).__hash__ is None
+        if is_mutable or not isinstance(odd, Static | Tuple | Scalar | Literal):
+            raise Refusal(f"{describe(odd)} cannot be compared", remedy_for(odd))
+    if is_known(left) and is_known(right):
+        try:
+            return TRUE if python_object(left, "this") == python_object(right, "this") else FALSE
+        except (TypeError, ValueError):
+            pass
+    elif is_none(left) or is_none(right):
+        return FALSE
+    raise Refusal(
+        f"{describe(left)} cannot be compared with {describe(right)}",
+        remedy_for(right if is_number(left) else left),
+    )
+
+
+def contains(unit: Unit, whole: Value, item: Value) -> Number:
+    """Give `item in whole`."""
+    if isinstance(whole, Tuple):
+        item = hold(unit, item)
+        return combine(unit, "or", [equal(unit, item, each) for each in whole.items])
+    if isinstance(whole, Static) and isinstance(item, Static):
+        if isinstance(whole.value, str) and isinstance(item.value, str):
+            return TRUE if item.value in whole.value else FALSE
+    remedy = "loop over its elements" if isinstance(whole, Array) else "make it a tuple"
+    raise Refusal(f"`in` cannot look for {describe(item)} in {describe(whole)}", remedy)
+
+
+def combine(unit: Unit, op: str, values: Sequence[Value]) -> Number:
+    """Give `all(values)` for "and", or `any(values)` for "or"."""
+    neutral = TRUE if op == "and" else FALSE
+    total: Number = neutral
+    for value in values:
+        known = truth(unit, value)
+        if isinstance(known, Scalar):
+            step = unit.binary(op, condition(unit, total), known.real)
+            total = Scalar(kinds.BOOL, unit.hold(step))
+        elif known.value != neutral.value:
+            return known
+    return total

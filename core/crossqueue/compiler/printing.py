@@ -1,0 +1,114 @@
+"""The IR as text. Two functions that print alike give the same code."""
+
+import math
+from collections.abc import Iterator
+
+from crossqueue.compiler import ir
+
+
+def text(function: ir.Function) -> str:
+    """Give a function in a form that reads like Python."""
+    lines = [
+        f"kernel {function.name}(ndim={function.ndim}, local_size={function.local_size}, "
+        f"small={function.small}, slots={function.slots}):"
+    ]
+    for m in function.memories:
+        lines.append(
+            f"    {m.space} {m.name}: {m.type}(slot={m.slot}, count={m.count}, align={m.align}, "
+            f"overlaps={m.overlaps})"
+        )
+    for r in function.reductions:
+        lines.append(f"    {r.op} {r.name}: {r.type}(slot={r.slot}, offset={r.offset})")
+    return "\n".join([*lines, *_lines(function.body, "    "), ""])
+
+
+def expression(expr: ir.Expr) -> str:
+    """Give an expression. A variable's type is shown where it is assigned."""
+    match expr:
+        case ir.Var():
+            return expr.name
+        case ir.Const():
+            is_negative_nan = expr.value != expr.value and math.copysign(1, expr.value) < 0
+            return f"{'-' * is_negative_nan}{expr.value!r}:{expr.type}"
+        case ir.Binary():
+            name = f"{expr.op}.exact" if expr.exact else expr.op
+            return f"{name}({expression(expr.left)}, {expression(expr.right)})"
+        case ir.Compare():
+            return _call(expr.op, expr.left, expr.right)
+        case ir.Unary():
+            return _call(expr.op, expr.value)
+        case ir.Select():
+            return _call("select", expr.condition, expr.if_true, expr.if_false)
+        case ir.Cast():
+            return _call(expr.type, expr.value)
+        case ir.Bitcast():
+            return _call(f"bitcast.{expr.type}", expr.value)
+        case ir.Math():
+            return _call(f"math.{expr.name}", *expr.arguments)
+        case ir.Load():
+            return _element(expr.memory, expr.offset)
+        case ir.Id():
+            return f"{expr.kind}_id({expr.dim}):{expr.type}"
+        case ir.Slot():
+            multiple = f", multiple_of={expr.multiple_of}" * (expr.multiple_of != 1)
+            return f"{'extent' if expr.extent else 'slot'}({expr.index}{multiple}):{expr.type}"
+
+
+def _call(name: str, *arguments: ir.Expr | None) -> str:
+    return f"{name}({', '.join([expression(part) for part in arguments if part is not None])})"
+
+
+def _element(memory: ir.Memory, offset: ir.Expr) -> str:
+    return f"{memory.name}[{expression(offset)}]"
+
+
+def _into(var: ir.Var | None) -> str:
+    return f"{var.name}: {var.type} = " if var else ""
+
+
+def _lines(body: list[ir.Stmt], indent: str) -> Iterator[str]:
+    for stmt in body:
+        yield indent + _heading(stmt)
+        if isinstance(stmt, ir.If):
+            yield from _lines(stmt.then, indent + "    ")
+            if stmt.otherwise:
+                yield indent + "else:"
+                yield from _lines(stmt.otherwise, indent + "    ")
+        elif isinstance(stmt, ir.Block | ir.Loop | ir.For):
+            yield from _lines(stmt.body, indent + "    ")
+
+
+def _heading(stmt: ir.Stmt) -> str:
+    match stmt:
+        case ir.Assign():
+            return _into(stmt.var) + expression(stmt.value)
+        case ir.Store():
+            return f"{_element(stmt.memory, stmt.offset)} = {expression(stmt.value)}"
+        case ir.Atomic():
+            name = f"{_element(stmt.memory, stmt.offset)}.atomic_{stmt.op}"
+            return _into(stmt.result) + _call(name, stmt.expected, stmt.value)
+        case ir.Combine():
+            return _call(f"{stmt.reduction.name}.combine", stmt.value)
+        case ir.If():
+            return f"if {expression(stmt.condition)}:"
+        case ir.Block():
+            return f"block {stmt.label}:"
+        case ir.Loop():
+            return f"loop {stmt.label}:"
+        case ir.For():
+            bounds = f"{expression(stmt.start)}, {expression(stmt.stop)}, {stmt.step}"
+            return f"loop {stmt.label} for {stmt.var.name} in range({bounds}):"
+        case ir.Exit():
+            return f"exit {stmt.label}"
+        case ir.Barrier():
+            return "barrier"
+        case ir.Collective():
+            name = f"{stmt.kind}.{stmt.op}" if stmt.op else stmt.kind
+            return _into(stmt.result) + _call(name, stmt.value, stmt.source)
+        case ir.Foreign():
+            arguments = [
+                f"&{_element(*part)}" if isinstance(part, tuple) else expression(part)
+                for part in stmt.arguments
+            ]
+            parts = ", ".join([ascii(stmt.text), ascii(stmt.constraints), *arguments])
+            return f"{_into(stmt.result)}{stmt.kind}({parts})"
