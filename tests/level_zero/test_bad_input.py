@@ -49,6 +49,10 @@ def test_an_old_loader(explain, tmp_path):
     assert "is too old" in explain(LD_LIBRARY_PATH=str(tmp_path))
 
 
+def test_an_old_driver(explain):
+    assert "has Level Zero 1.1, which is too old" in explain(ZE_RIG_OLD_DRIVER="1")
+
+
 def test_no_driver(explain):
     reason = explain(ZE_ENABLE_ALT_DRIVERS="/absent/libze_intel_gpu.so.1")
     assert "found no GPU" in reason
@@ -83,6 +87,24 @@ def test_a_module_that_does_not_build_comes_with_its_log(compile_opencl):
     binary = compile_opencl("kernel void twice(global double *x) { *x *= *x; }")
     with pytest.raises(xq.CompileError, match="double is not supported on this device"):
         xq.build_program(xq.Queue("level_zero:1").context, binary)
+
+
+def test_a_lost_device_fails_its_context_for_good(run_python):
+    code = """
+import ctypes, os
+import crossqueue as xq
+queue = xq.Queue("level_zero:0")
+ctypes.CDLL(os.environ["ZE_ENABLE_ALT_DRIVERS"]).ze_rig_lose_devices()
+for use in (lambda: queue.marker().wait(), lambda: queue.zeros(4, "int32")):
+    try:
+        use()
+    except xq.DriverError as error:
+        print(error.name, error.fatal)
+print(xq.Queue("host").full(1, 7, "int32").item(), flush=True)
+os._exit(0)
+"""
+    result = run_python(code)
+    assert result.stdout == "ZE_RESULT_ERROR_DEVICE_LOST True\n" * 2 + "7\n", result.stderr
 
 
 def test_code_that_is_not_whole_spirv(spirv):

@@ -104,3 +104,37 @@ def test_an_arc_gpu_under_the_systems_old_loader(on_intel_driver):
     assert description.endswith(" False")
     assert "ouble type is not supported" in "\n".join(log)
     assert end == "accepted"
+
+
+def test_division_is_exact_on_a_gpu_that_does_not_report_it(on_intel_driver):
+    code = """
+import ctypes
+import numpy as np
+import crossqueue as xq
+from crossqueue_level_zero import program
+from native import Native
+
+create, sizes = program._create_module, []
+
+def measured(*arguments):
+    module, size = create(*arguments), ctypes.c_size_t()
+    Native().call("zeModuleGetNativeBinary", ctypes.c_void_p(module), ctypes.byref(size), None)
+    sizes.append(size.value)
+    return module
+
+@xq.kernel
+def invert(i, x):
+    x[i] = 3 / x[i]
+
+program._create_module = measured
+queue = xq.Queue("level_zero")
+queue.parallel_for(8, invert, queue.empty(8, "float32"))
+binary = xq.compile(8, invert, np.ones(8, "float32"), backend="level_zero", arch="dg2").binary
+xq.build_program(queue.context, binary)
+print(*sizes)
+"""
+    result = on_intel_driver(code, "dg2")
+    assert result.returncode == 0, result.stderr
+    # Nothing runs, so the sign is the emulation's code, which the same module otherwise lacks.
+    exact, approximate = map(int, result.stdout.split())
+    assert exact > 1.2 * approximate

@@ -415,3 +415,22 @@ def test_wrong_handles_never_reach_the_driver(ze, shared):
             call()
     ze.call("zeCommandListDestroy", commands)
     ze.call("zeCommandListDestroy", regular)
+
+
+def test_a_duration_is_right_when_the_clock_wraps_within_it(run_python):
+    code = """
+import ctypes, time
+import crossqueue as xq
+from native import Native
+ze, queue = Native(), xq.Queue("level_zero:0", profiling=True)
+gate = ze.event(ze.pool(ctypes.c_void_p(xq.get_native(queue.context))))
+start = time.monotonic()
+held = lambda ih: ze.barrier(ctypes.c_void_p(ih.get_native_queue()), after=gate)
+event = queue.native_command(held)
+time.sleep(0.5)
+ze.call("zeEventHostSignal", gate)
+print(0.1 < event.duration <= time.monotonic() - start, flush=True)
+import os; os._exit(0)
+"""
+    result = run_python(code, ZE_RIG_CLOCK_WRAPS_MS="50")
+    assert result.stdout == "True\n", result.stderr

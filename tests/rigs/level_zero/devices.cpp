@@ -30,7 +30,7 @@ ze_result_t get_drivers(uint32_t *count, ze_driver_handle_t *drivers) {
 
 ze_result_t get_api_version(ze_driver_handle_t driver, ze_api_version_t *version) {
     require(driver == DRIVER, "no such handle: driver");
-    *version = ZE_API_VERSION_1_4;
+    *version = getenv("ZE_RIG_OLD_DRIVER") ? ZE_API_VERSION_1_1 : ZE_API_VERSION_1_4;
     return OK;
 }
 
@@ -115,8 +115,6 @@ ze_result_t get_module_properties(ze_device_handle_t handle,
     properties->spirvVersionSupported = ZE_MAKE_VERSION(1, 2);
     properties->flags = ZE_DEVICE_MODULE_FLAG_FP16 | ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS;
     if (find_device(handle)->fp64) properties->flags |= ZE_DEVICE_MODULE_FLAG_FP64;
-    properties->fp32flags = ZE_DEVICE_FP_FLAG_DENORM | ZE_DEVICE_FP_FLAG_INF_NAN |
-                            ZE_DEVICE_FP_FLAG_FMA | ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT;
     properties->maxArgumentsSize = 2048;
     return OK;
 }

@@ -16,6 +16,7 @@ auto &objects = *new std::unordered_map<const void *, std::shared_ptr<Object>>;
 constexpr uintptr_t FIRST_HANDLE = 0x2e00'0000'0000;  // Wide enough to show a cut to 32 bits.
 uintptr_t next_handle = FIRST_HANDLE;
 const pid_t first_process = getpid();
+bool lost = false;
 
 // Test runners capture stderr, so reports also go to the file that ZE_RIG_LOG names.
 void report(const std::string &text) {
@@ -78,9 +79,16 @@ void destroy(Object *object) {
 
 ze_result_t wait_until(Lock &lock, uint64_t timeout_ns, const std::function<bool()> &ended) {
     constexpr uint64_t FOR_EVER_NS = 1ull << 60;
+    if (lost) return ZE_RESULT_ERROR_DEVICE_LOST;
     if (timeout_ns)
         changed.wait_for(lock, std::chrono::nanoseconds(std::min(timeout_ns, FOR_EVER_NS)), ended);
     return ended() ? OK : ZE_RESULT_NOT_READY;
+}
+
+// From now on, each wait and query fails as it does after a fault.
+extern "C" __attribute__((visibility("default"))) void ze_rig_lose_devices() {
+    Lock lock(state);
+    lost = true;
 }
 
 // For tests of ownership: how many objects made from this one are left, or -1 if it is gone.
