@@ -186,7 +186,7 @@ def test_a_barrier_that_diverges_at_run_time_lets_every_item_end(prepare):
     assert out.tolist() == [rounds[:count].sum() for count in rounds]
 
 
-def test_foreign_code_runs_once_for_each_lane_that_is_on(prepare):
+def test_foreign_code_runs_once_for_each_lane_that_is_on():
     frexp = xq.extern("frexp", "float64", "float64", "pointer")
 
     @xq.kernel
@@ -199,7 +199,7 @@ def test_foreign_code_runs_once_for_each_lane_that_is_on(prepare):
 
     x = np.linspace(1, 1000, 45)
     fractions, exponents = np.zeros(45), np.zeros(45, np.int32)
-    prepare(45, split, fractions, exponents, x).run()
+    xq.Queue("host").parallel_for(45, split, fractions, exponents, x).wait()
     on = np.arange(45) % 3 > 0
     np.testing.assert_array_equal(fractions, np.where(on, np.frexp(x)[0], 0))
     np.testing.assert_array_equal(exponents, np.where(on, np.frexp(x)[1], -1))
