@@ -94,6 +94,9 @@ def stream(hip):
     """A stream that the test owns."""
     stream = hip.StreamCreateWithFlags(bindings.hipStreamNonBlocking)
     yield stream
+    # A capture that a failed test left open would fail all later ones too.
+    if int(hip.StreamIsCapturing(stream)):
+        bindings.hipStreamEndCapture(stream)
     hip.StreamSynchronize(stream)
 
 

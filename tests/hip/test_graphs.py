@@ -1,7 +1,5 @@
 """Our recordings as HIP graphs, and our launches under somebody else's capture."""
 
-import time
-
 import numpy as np
 import pytest
 from rocm.bindings import hip as bindings
@@ -98,15 +96,14 @@ def test_launches_go_into_a_foreign_capture(hip, stream, gate):
     earlier = queue.parallel_for(N, add, x, 1)
 
     hip.StreamBeginCapture(stream, GLOBAL_MODE)
-    queue.parallel_for(N, add, x, 10)
-    # None of these may ruin the capture: a first load, an allocation, and polling a command that
-    # the stream took before the capture began.
-    queue.parallel_for(N, total, x, xq.Reduction(summed, "sum"))
-    queue.empty(12345, "int8")
+    # None of these may ruin the capture: polling a command that the stream took before it began,
+    # a first load, and an allocation.
     assert not earlier.done
     gate.open()
-    time.sleep(0.2)
     earlier.wait()
+    queue.parallel_for(N, add, x, 10)
+    queue.parallel_for(N, total, x, xq.Reduction(summed, "sum"))
+    queue.empty(12345, "int8")
     executable = hip.GraphInstantiateWithFlags(hip.StreamEndCapture(stream), 0)
 
     assert (x.numpy() == 1).all()

@@ -5,6 +5,7 @@ This is also a checker for tests/recording.py.
 
 import io
 import os
+import re
 import struct
 
 import msgpack
@@ -20,6 +21,7 @@ ARCHITECTURES = {
     "gfx1201": (0x4E, 32),
 }
 
+_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _ABI_VERSION_5 = 3
 _WAVE32_PROPERTY = 1 << 10
 _DENORMALS_KEPT = 0xF << 16
@@ -44,6 +46,14 @@ def _expected_arguments(function, code):
         (8 * slot, 8, "global_buffer" if is_address else "by_value")
         for slot, is_address in enumerate(are_addresses)
     ]
+
+
+def _local_bytes(llvm):
+    """Add up the local arrays that the optimiser kept. The code generator may add to them."""
+    return sum(
+        int(count) * int(_FLOAT_BITS.get(type, type[1:])) // 8
+        for count, type in re.findall(r"addrspace\(3\) global \[(\d+) x (\w+)\]", llvm)
+    )
 
 
 def targets():
@@ -74,8 +84,9 @@ def check(target, function, code):
 
     assert kernel[".wavefront_size"] == lanes
     assert kernel[".max_flat_workgroup_size"] == code.geometry.threads
-    assert tuple(kernel.get(".reqd_workgroup_size", ())) == (code.geometry.block or ())
-    assert kernel[".group_segment_fixed_size"] <= 64 * 1024
+    line = (code.geometry.threads, 1, 1) if function.ndim == 1 else ()
+    assert tuple(kernel.get(".reqd_workgroup_size", ())) == (code.geometry.block or line)
+    assert _local_bytes(code.llvm) <= kernel[".group_segment_fixed_size"] <= 64 * 1024
     assert not kernel[".uses_dynamic_stack"]
 
     # The hardware reads the descriptor, and HIP the metadata.

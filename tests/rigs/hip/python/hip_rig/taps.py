@@ -1,6 +1,6 @@
 """Take each kernel's LLVM IR from the plugin's two compilers, as they are imported.
 
-The plugin's results pass through unchanged.
+The plugin's results pass through unchanged, once rig 2 has checked them.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ import sys
 
 
 def _tap_target(module):
-    from hip_rig import twins
+    from hip_rig import code_objects, twins
 
     target = module.AmdgpuTarget
     generate, fingerprint = target.generate, target.fingerprint
@@ -21,6 +21,8 @@ def _tap_target(module):
         if self.arch not in os.environ["HIP_RIG_ARCHS"].split():
             return generate(self, function, listing=listing)
         code = generate(self, function, listing=True)
+        if self.arch in code_objects.ARCHITECTURES:
+            code_objects.check(self, function, code)
         twins.store(code.binary, code.llvm)
         return code if listing else dataclasses.replace(code, llvm="", assembly="")
 
