@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from crossqueue.compiler.frontend import kinds
 from crossqueue.dtypes import DType
 
 Operation: TypeAlias = Callable[[Any, Any], Any]
@@ -20,6 +21,10 @@ Conversion: TypeAlias = Callable[[Any], Any]
 
 _LOW, _HIGH = -(2**63), 2**63 - 1
 WEAK = (bool, int, float, complex)
+
+
+class Fault(Exception):
+    """A failed check. Whoever runs the kernel adds the line and the work-item."""
 
 
 def _integer_conversion(kind: type[Any], low: int, high: int) -> Conversion:
@@ -43,8 +48,8 @@ to_int = _integer_conversion(int, _LOW, _HIGH)
 def conversion(dtype: DType, weak: bool = False) -> Conversion:
     """Give the cast to a type. Integers wrap, and floats saturate to integers, NaN to 0."""
     if weak:
-        kinds: dict[str, Conversion] = {"b": bool, "i": to_int, "f": float, "c": complex}
-        return kinds[dtype.kind]
+        casts: dict[str, Conversion] = {"b": bool, "i": to_int, "f": float, "c": complex}
+        return casts[dtype.kind]
     kind = dtype.type
     if dtype.kind in "iu":
         return _integer_conversion(kind, np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -57,10 +62,10 @@ def dtype_of(value: Any) -> DType:
 
 
 @functools.cache
-def joined(*kinds: type[Any]) -> Conversion:
+def joined(*classes: type[Any]) -> Conversion:
     """Give the cast to the type that numbers of these classes promote to."""
-    dtype = np.result_type(*(kind(0) for kind in kinds))
-    return conversion(dtype, all(kind in WEAK for kind in kinds))
+    kind = functools.reduce(kinds.join, filter(None, map(kinds.of_class, classes)))
+    return conversion(kind.dtype, kind.weak)
 
 
 def narrowed(values: tuple[Any, ...]) -> list[Any]:
@@ -111,16 +116,32 @@ def divide(left: Any, right: Any) -> Any:
     return _divide(left, right)
 
 
-def power(base: Any, exponent: Any) -> Any:
-    """Raise to a power. An integer's negative power is the whole part of the true one."""
-    result_type = dtype_of(joined(type(base), type(exponent))(0))
-    weak = type(base) in WEAK and type(exponent) in WEAK
-    if result_type.kind in "iu":
-        base, exponent = map(int, narrowed((base, exponent)))
-        if exponent < 0:
-            base, exponent = (base, exponent % 2) if abs(base) == 1 else (0, 1)
-        return conversion(result_type, weak)(pow(base, exponent, 2**64))
-    return _in_64_bits(operator.pow, base, exponent)
+def power(base: Any, exp: Any) -> Any:
+    """Raise to a power. The parameters are named as `pow` names them."""
+    convert = joined(type(base), type(exp))
+    if dtype_of(convert(0)).kind not in "iu":
+        return _in_64_bits(operator.pow, base, exp)
+    base, exp = map(int, narrowed((base, exp)))
+    if exp < 0:
+        raise Fault(f"an integer cannot be raised to a negative power, here {exp}")
+    return convert(pow(base, exp, 2**64))
+
+
+def constant_power(base: Any, exp: Any) -> Any:
+    """Raise to a power that the compiler knows, which can then choose the type as Python does."""
+    is_fraction = type(base) in (bool, int) and type(exp) is int and exp < 0
+    return power(float(base) if is_fraction else base, exp)
+
+
+def chain(value: Any, *steps: Any) -> Any:
+    """Apply operations from the left. Each is followed by its second operand."""
+    for operation, operand in zip(steps[::2], steps[1::2], strict=True):
+        value = operation(value, operand)
+    return value
+
+
+def invert(value: Any) -> Any:
+    return ~int(value) if type(value) is bool else ~value
 
 
 def negate(value: Any) -> Any:

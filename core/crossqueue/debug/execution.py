@@ -13,10 +13,11 @@ import numpy as np
 from crossqueue.compiler.compiled import CompiledKernel
 from crossqueue.compiler.pipeline import translate
 from crossqueue.compiler.target import Target
+from crossqueue.debug.arithmetic import Fault
 from crossqueue.debug.folding import Accumulator
 from crossqueue.debug.groups import Divergence, Item, Member
 from crossqueue.debug.intrinsics import Running
-from crossqueue.debug.memory import CheckedArray, Fault, watch_arguments
+from crossqueue.debug.memory import CheckedArray, watch_arguments
 from crossqueue.debug.rewrite import SOURCE, rewrite
 from crossqueue.errors import KernelError
 from crossqueue.language import Reduction, lending

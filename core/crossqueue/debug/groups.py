@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossqueue.debug import arithmetic, folding
-from crossqueue.debug.memory import Cursor, Fault
+from crossqueue.debug.arithmetic import Fault
+from crossqueue.debug.memory import Cursor
 from crossqueue.debug.races import Turn
 
 
@@ -170,6 +171,8 @@ def _waiting(members: Sequence[Member], whole_group: bool) -> Member | None:
 def running(values: list[Any], op: str, inclusive: bool) -> list[Any]:
     """Fold numbers of one type from the left, and give the result so far at each."""
     dtype = arithmetic.dtype_of(values[0])
+    if dtype.name.endswith("float16"):
+        dtype = np.dtype(np.float32)
     operation = folding.OPERATIONS[op.strip().lower()]
     results = list(itertools.accumulate(map(arithmetic.conversion(dtype), values), operation))
     if not inclusive:

@@ -15,8 +15,9 @@ import numpy as np
 from crossqueue import language
 from crossqueue.compiler.target import Target
 from crossqueue.debug import groups
+from crossqueue.debug.arithmetic import Fault
 from crossqueue.debug.groups import GroupCursor, Meeting, Request
-from crossqueue.debug.memory import CheckedArray, Fault
+from crossqueue.debug.memory import CheckedArray
 from crossqueue.debug.races import History
 from crossqueue.dtypes import as_dtype
 from crossqueue.language import lending

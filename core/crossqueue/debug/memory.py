@@ -5,18 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crossqueue.debug import arithmetic
+from crossqueue.debug.arithmetic import Fault
 from crossqueue.debug.races import Access, Conflict, History, Turn
-
-
-class Fault(Exception):
-    """A failed check. Whoever runs the kernel adds the line and the work-item."""
 
 
 class FromEnd(int):
@@ -80,6 +78,19 @@ class CheckedArray:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._loads(range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return self._loads(reversed(range(len(self))))
+
+    def _loads(self, indices: Iterable[int]) -> Iterator[Any]:
+        loop = sys._getframe(1)
+        site = f"{loop.f_code.co_filename}:{loop.f_lineno}"
+        del loop
+        for index in indices:
+            yield load(self, index, site)
 
     def __repr__(self) -> str:
         return repr(self._data)

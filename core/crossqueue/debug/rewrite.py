@@ -10,6 +10,7 @@ import ast
 import copy
 import inspect
 from collections.abc import Callable
+from numbers import Number
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -22,6 +23,8 @@ from crossqueue.language.kernel import Definition
 SOURCE = "_xq_source"
 """The global under which a rewritten function has its `Source`."""
 
+_LONGEST_NEST = 8
+_SMALL = (ModuleType, FunctionType, Definition, Number, str)
 _Node = TypeVar("_Node", bound=ast.AST)
 
 
@@ -34,6 +37,7 @@ class _Rewriter:
     def __init__(self, definition: Definition, outline: Outline, depth: int) -> None:
         self._definition = definition
         self._outline = outline
+        self._result = outline.results.get(definition.source.tree)
         self._depth = depth
         self._globals = _visible_names(definition.function)
         self._globals[SOURCE] = definition.source
@@ -70,15 +74,14 @@ class _Rewriter:
             case ast.AugAssign():
                 return [ast.copy_location(self._augmented(node), node)]
             case ast.Return(value=ast.expr() as value):
-                joined = self._outline.results.get(self._definition.source.tree)
-                result = self._converted(self._expression(value), joined)
+                result = self._converted(self._expression(value), self._result)
                 return [ast.copy_location(ast.Return(result), node)]
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call()):
                 self._array_names[node.value] = name
         return [self._copy(node)]
 
     def _augmented(self, node: ast.AugAssign) -> ast.stmt:
-        operation = arithmetic.BINARY.get(type(node.op))
+        operation = self._operator(node.op, node.value)
         value = self._expression(node.value)
         if isinstance(node.target, ast.Subscript):
             held = self._call(memory.hold, *self._access(node.target))
@@ -152,14 +155,15 @@ class _Rewriter:
         return made if made is node else ast.copy_location(made, node)
 
     def _operation(self, node: ast.expr) -> ast.expr:
-        if node in self._outline.values and self._is_frozen(node):
+        if self._is_frozen(node):
             return self._bound(self._outline.values[node])
         match node:
             case ast.Constant() | ast.Name() | ast.UnaryOp(operand=ast.Constant()):
                 return node
-            case ast.BinOp(op=op, left=left, right=right):
-                operation = arithmetic.BINARY.get(type(op))
-                return self._call(operation, self._expression(left), self._expression(right))
+            case ast.BinOp():
+                return self._binary(node)
+            case ast.UnaryOp(op=ast.Invert(), operand=operand):
+                return self._call(arithmetic.invert, self._expression(operand))
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return self._call(arithmetic.negate, self._expression(operand))
             case ast.Subscript(ctx=ast.Load()):
@@ -169,17 +173,42 @@ class _Rewriter:
                 return ast.Subscript(array, ast.Tuple([index, site], ast.Load()), ast.Store())
             case ast.Call() if node.func in self._outline.values:
                 return self._known_call(node)
+            case ast.Call(func=ast.Attribute(value=owner, attr=name)) if name in library.METHODS:
+                return self._redirected(node, library.METHODS[name], self._expression(owner))
         return self._copy(node)
+
+    def _binary(self, node: ast.BinOp) -> ast.expr:
+        # A generated formula may have thousands of terms, and Python cannot nest so many calls.
+        links = [node]
+        while isinstance(left := links[-1].left, ast.BinOp) and not self._is_frozen(left):
+            links.append(left)
+        value = self._expression(left)
+        steps = [
+            (self._bound(self._operator(link.op, link.right)), self._expression(link.right))
+            for link in reversed(links)
+        ]
+        if len(steps) > _LONGEST_NEST:
+            return self._call(arithmetic.chain, value, *(part for step in steps for part in step))
+        for operation, operand in steps:
+            value = ast.Call(operation, [value, operand], [])
+        return value
+
+    def _operator(self, op: ast.operator, right: ast.expr) -> arithmetic.Operation | None:
+        if isinstance(op, ast.Pow) and right in self._outline.values:
+            return arithmetic.constant_power
+        return arithmetic.BINARY.get(type(op))
 
     def _is_frozen(self, node: ast.expr) -> bool:
         """Say whether to take the compiler's value, and not to work it out again.
 
         That is so for globals and their attributes, which may have changed since the launch, and
-        for constants that pass 64 bits, which work-items would wrap.
+        for integer constants, which may pass 64 bits where work-items would wrap.
         """
-        value = self._outline.values[node]
+        if node not in self._outline.values:
+            return False
         if isinstance(node, ast.BinOp | ast.UnaryOp):
-            return type(value) is int and arithmetic.to_int(value) != value
+            has_effects = any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node))
+            return type(self._outline.values[node]) is int and not has_effects
         while isinstance(node, ast.Attribute):
             node = node.value
         return isinstance(node, ast.Name) and node.id not in self._locals
@@ -222,6 +251,8 @@ class _Rewriter:
                 call.args[2] = self._index(node.args[1])
             return call
         replacement = library.replacement(callee)
+        if callee is pow and len(node.args) == 2:
+            replacement = self._operator(ast.Pow(), node.args[1])
         return self._copy(node) if replacement is None else self._redirected(node, replacement)
 
     def _redirected(self, node: ast.Call, function: object, *first: ast.expr) -> ast.Call:
@@ -279,12 +310,12 @@ def _unseen(statement: _Node) -> _Node:
 
 
 def _visible_names(function: Callable[..., Any]) -> dict[str, Any]:
-    """Give a debugger's prompt the modules and the names in use, and keep no others alive."""
+    """Give a debugger's prompt the names in use and the small globals, but keep no data alive."""
     code = function.__code__
     names = {
         name: value
         for name, value in function.__globals__.copy().items()
-        if name in code.co_names or name.startswith("__") or isinstance(value, ModuleType)
+        if name in code.co_names or name.startswith("__") or isinstance(value, _SMALL)
     }
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:

@@ -109,6 +109,7 @@ class Expressions:
         forms = {
             self._binary: 10, self._function: 3, self._math: 2, self._cast: 3, self._choice: 3,
             self._lookup: 2, self.comparison: 1, self._special: 1, self._helper: 1,
+            self._neighbour: 3,
         }  # fmt: skip
         while True:
             (form,) = self._random.choices(list(forms), list(forms.values()))
@@ -134,6 +135,10 @@ class Expressions:
             return f"{self.position(scope, self._random.choice([2, 3, 5]), depth)} == 1"
         if roll < 0.62:
             return self.value(scope, depth).text
+        if roll < 0.72 and scope.coordinates:
+            axis, name = self._random.choice(list(enumerate(scope.coordinates)))
+            margin = self._random.randint(0, 3)
+            return f"{margin} <= {self._affine(scope, name)} < in0.shape[{axis}] - {margin}"
         return self.comparison(scope, depth).text
 
     def comparison(self, scope: Scope, depth: int) -> Value:
@@ -238,6 +243,32 @@ class Expressions:
         if self._random.random() < 0.15:
             return Value(f"{name}[{self._random.choice([0, -1])}]", kind)
         return Value(f"{name}[{self.position(scope, f'len({name})', depth)}]", kind)
+
+    def _affine(self, scope: Scope, name: str) -> str:
+        """Write a function of a coordinate of the kind that compilers treat specially."""
+        step, other = self._random.randint(1, 3), self._random.choice(scope.coordinates)
+        forms = [
+            name, f"{name} + {step}", f"{name} - {step}", f"{name} + n % 3", f"{step} * {name}",
+            f"{step * 7} - {name}", f"{name} // {step + 1}", f"{name} + {other}", f"{name} ^ 1",
+            f"int(np.int8({name}) + 120) - 120", f"int(np.uint32({name}) - {step})",
+        ]  # fmt: skip
+        return f"({self._random.choice(forms)})"
+
+    def _neighbour(self, scope: Scope, depth: int) -> Value | None:
+        """Read another item's element, as a stencil does, of an array that nobody writes."""
+        if not scope.coordinates:
+            return None
+        name, parts = self._random.choice(["in0", "in1"]), list(scope.coordinates)
+        axis = self._random.randrange(len(parts))
+        moved, extent = self._affine(scope, parts[axis]), f"{name}.shape[{axis}]"
+        clamped, wrapped = f"min(max({moved}, 0), {extent} - 1)", f"{moved} % {extent}"
+        parts[axis] = self._random.choice([moved, moved, clamped, wrapped])
+        element = Value(f"{name}[{', '.join(parts)}]", scope.grids[name])
+        if parts[axis] != moved:
+            return element
+        outside = self.literal(element.kind)
+        text = f"{element.text} if 0 <= {moved} < {extent} else {outside.text}"
+        return marked(text, join(element.kind, outside.kind))
 
     def _special(self, scope: Scope, depth: int) -> Value | None:
         left, right, third = (self.value(scope, depth) for _ in range(3))

@@ -128,7 +128,10 @@ def make_case(seed: int) -> Case:
 def _ranges(random: Random) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     """Choose sizes that leave vectors, warps and blocks partly filled."""
     ndim = random.choice([1, 1, 2, 2, 3])
-    if random.random() < 0.6:
+    roll = random.random()
+    if roll < 0.03:  # Large enough for whole blocks with several items a thread, on a GPU.
+        return [(1100,), (33, 68), (5, 9, 36)][ndim - 1], None
+    if roll < 0.6:
         last = random.choice([1, 3, 7, 16, 17, 21, 37, *([64, 67, 131] if ndim == 1 else [])])
         return (*(random.randint(1, 3) for _ in range(ndim - 1)), last), None
     last = random.choice([1, 3, 4, 8, 9, 16, *([19, 32, 35, 64] if ndim == 1 else [])])

@@ -5,6 +5,7 @@ the debug backend. A work-group is a list of generators that advance in step.
 """
 
 import ast
+import functools
 import inspect
 import itertools
 import math
@@ -85,6 +86,7 @@ class _Array:
 
     def __init__(self, data: NDArray[Any]) -> None:
         self.data = data
+        self.shape = data.shape
 
     def __len__(self) -> int:
         return len(self.data)
@@ -116,7 +118,7 @@ class _Rewrite(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name = ast.unparse(node.func)
         self.generic_visit(node)
-        if name.startswith(("xq.barrier", "xq.group_")):
+        if name.startswith(("xq.barrier", "xq.group_", "xq.subgroup_")):
             return ast.Yield(node)
         return ast.YieldFrom(node) if name.startswith("together") else node
 
@@ -144,7 +146,7 @@ def _atomic(combine: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
-def _language(local_arrays: list[_Array]) -> SimpleNamespace:
+def _language(local_arrays: list[_Array], width: int) -> SimpleNamespace:
     """Make `xq`. A group's function gives a value, and a way from all values to the result."""
 
     def local_array(count: int, cast: _Cast) -> _Array:
@@ -153,6 +155,16 @@ def _language(local_arrays: list[_Array]) -> SimpleNamespace:
 
     def group_scan(value: Any, op: str, inclusive: bool = True) -> Any:
         return value, lambda values, lane: _fold(values[: lane + inclusive], op, type(value))
+
+    def shuffle(source: Callable[[int, int], int]) -> Any:
+        def answer(operand: int, values: list[Any], item: int) -> Any:
+            lanes, lane = values[item - item % width :][:width], source(item % width, operand)
+            return lanes[lane] if 0 <= lane < len(lanes) else values[item]
+
+        return lambda value, operand: (value, functools.partial(answer, int(operand)))
+
+    def vote(fold: Callable[[list[Any]], bool]) -> Any:
+        return lambda own: (own, lambda values, item: fold(values[item - item % width :][:width]))
 
     return SimpleNamespace(
         kernel=lambda function: function,
@@ -163,6 +175,12 @@ def _language(local_arrays: list[_Array]) -> SimpleNamespace:
         group_broadcast=lambda value, source: (value, lambda values, lane: values[source]),
         group_reduce=lambda value, op: (value, lambda values, _: _fold(values, op, type(value))),
         group_scan=group_scan,
+        subgroup_shuffle=shuffle(lambda lane, source: source),
+        subgroup_shuffle_xor=shuffle(operator.xor),
+        subgroup_shuffle_up=shuffle(operator.sub),
+        subgroup_shuffle_down=shuffle(operator.add),
+        subgroup_any=vote(any),
+        subgroup_all=vote(all),
         atomic_add=_atomic(operator.add),
         atomic_min=_atomic(min),
         atomic_max=_atomic(max),
@@ -234,14 +252,14 @@ def _advance(members: list[Any]) -> None:
         results = [answer(values, lane) for lane, (_, answer) in enumerate(requests)]
 
 
-def expected(case: Case) -> dict[str, NDArray[Any]]:
+def expected(case: Case, subgroup_size: int) -> dict[str, NDArray[Any]]:
     """Give the memory of each array after the kernel has run."""
     memory, arguments = case.bind(np.copy)
     arguments |= {name: _Array(arguments[name]) for name in memory}
     combined: list[Any] = []
     arguments["total"] = SimpleNamespace(combine=combined.append)
     local_arrays: list[_Array] = []
-    kernel = _define(case.annotated, _language(local_arrays))
+    kernel = _define(case.annotated, _language(local_arrays, subgroup_size))
     with np.errstate(all="ignore"):
         if isinstance(case.size, int):
             for i in range(case.size):

@@ -115,6 +115,7 @@ class Statements:
             forms |= {self._if: 5, self._loop: 4}
         if place.together and self._budget > 0:
             forms |= {self._exchange: 4, self._collective: 3, self._call_together: 1}
+            forms |= {self._subgroup: 2}
         (form,) = self._random.choices(list(forms), list(forms.values()))
         form(place)
 
@@ -307,7 +308,8 @@ class Statements:
         else:
             count = self._write.position(place.scope, self._random.randint(3, 5))
         count = self._random.choice([count, count, str(self._random.randint(1, 3))])
-        form = self._random.choice(["up", "up", "from", "down", "while", "forever"])
+        form = self._random.choice(["up", "from", "down", "window", "stride", "while", "forever"])
+        starts = ["n", *place.scope.coordinates]
         if form in ("while", "forever"):
             place.write(f"{counter} = 0")
             test = f"{counter} < {count}"
@@ -317,8 +319,15 @@ class Statements:
                 inner.inner().write("break")
             inner.write(f"{counter} += 1")
         else:
-            bounds = {"up": count, "from": f"-1, {count}, 2", "down": f"{count}, 0, -1"}[form]
-            place.write(f"for {counter} in range({bounds}):")
+            start = self._random.choice(place.uniform if place.together else starts)
+            bounds = {
+                "up": count,
+                "from": f"-1, {count}, 2",
+                "down": f"{count}, 0, -1",
+                "window": f"{start}, {start} + {count}",
+                "stride": f"{start} % 3, 5, {count} + 1",
+            }
+            place.write(f"for {counter} in range({bounds[form]}):")
         inner.scope.fixed |= set(inner.scope.variables)
         inner.scope.variables[counter] = int
         return inner
@@ -348,6 +357,17 @@ class Statements:
             form = self._random.choice(["reduce({})", "scan({})", "scan({}, inclusive=False)"])
             text = "xq.group_" + form.format(f"{value.text}, {self._random.choice(FOLDS)!r}")
         self._bind(place, Value(text, value.kind))
+
+    def _subgroup(self, place: Place) -> None:
+        form = self._random.choice(["", "_xor", "_up", "_down", "any", "all"])
+        if form in ("any", "all"):
+            value = Value(f"bool(xq.subgroup_{form}({self._write.condition(place.scope)}))", bool)
+        else:
+            own = self._write.value(place.scope)
+            lane = self._write.position(place.scope, self._random.choice([3, 9, 70]))
+            lane = self._random.choice([lane, self._uniform(place, 6), "1"])
+            value = Value(f"xq.subgroup_shuffle{form}({own.text}, {lane})", own.kind)
+        self._bind(place, value)
 
     def _call_together(self, place: Place) -> None:
         self._bind(place, self._call(place.scope, True) or self._write.value(place.scope))

@@ -19,7 +19,7 @@ SEEDS = range(FIRST, FIRST + COUNT)
 
 
 def problems_of(case, queue):
-    wanted = expected(case)
+    wanted = expected(case, queue.device.subgroup_size)
     try:
         return differences(case.run(queue), wanted)
     except xq.Error as error:

@@ -1,0 +1,184 @@
+"""Builtins, casts and math functions, where a kernel's differ from Python's and NumPy's own.
+
+A kernel's `math` keeps its argument's float type and never raises, so it is C's library that
+computes here.
+"""
+
+import ast
+import cmath
+import ctypes
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from crossqueue.debug import arithmetic
+from crossqueue.debug.arithmetic import BINARY, Conversion, joined, to_int
+from crossqueue.dtypes import as_dtype
+from crossqueue.language import primitives
+
+Function: TypeAlias = Callable[..., Any]
+
+_UNARY = (
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cos", "cosh", "erf", "erfc"),
+    *("exp", "exp2", "expm1", "fabs", "lgamma", "log10", "log1p", "log2", "sin", "sinh", "sqrt"),
+    *("tan", "tanh"),
+)
+_BINARY = ("atan2", "copysign", "fmod", "pow")
+_IN_LONG_DOUBLE = ("cbrt", "erfc", "lgamma", "tgamma")
+"""In double, glibc states errors of 4 ULP or more for these."""
+
+
+def _float_conversion(*values: Any) -> Conversion:
+    """Give the cast to the type of a `math` function's result, to which integers add nothing."""
+    kinds = (type(value) for value in values if not isinstance(value, int | np.integer | np.bool))
+    return joined(float, *kinds)
+
+
+def _from_c(name: str, count: int) -> Function:
+    is_long = name in _IN_LONG_DOUBLE
+    real = ctypes.c_longdouble if is_long else ctypes.c_double
+    native = ctypes.PYFUNCTYPE(real, *[real] * count)((name + "l" * is_long, ctypes.CDLL(None)))
+
+    def apply(*values: Any) -> Any:
+        convert = _float_conversion(*values)
+        return convert(native(*(float(convert(value)) for value in values)))
+
+    return apply
+
+
+_natural_log, _hypot = _from_c("log", 1), _from_c("hypot", 2)
+
+
+def _log(*values: Any) -> Any:
+    convert = _float_conversion(*values)
+    return functools.reduce(arithmetic.divide, [_natural_log(convert(v)) for v in values])
+
+
+def _length(first: Any, *others: Any) -> Any:
+    return functools.reduce(_hypot, others or [0], first)
+
+
+def _scaled(factor: float) -> Function:
+    def apply(value: Any) -> Any:
+        convert = _float_conversion(value)
+        return convert(convert(value) * convert(factor))
+
+    return apply
+
+
+def _whole(function: Function) -> Function:
+    def apply(value: Any, digits: None = None) -> Any:
+        is_integer = isinstance(value, int | np.integer)
+        return to_int(value if is_integer else function(float(value)))
+
+    return apply
+
+
+def _frexp(value: Any) -> tuple[Any, int]:
+    mantissa, exponent = math.frexp(value)
+    return _float_conversion(value)(mantissa), exponent
+
+
+def _ldexp(value: Any, exponent: Any) -> Any:
+    return _float_conversion(value)(np.ldexp(float(value), np.int64(to_int(exponent))))
+
+
+def _fma(*values: Any) -> Any:
+    convert = _float_conversion(*values)
+    return convert(primitives.fma(*map(convert, values)))
+
+
+def _of_complex(function: Function) -> Function:
+    def apply(value: Any) -> Any:
+        is_integer = isinstance(value, int | np.integer | np.bool)
+        convert = joined(complex, complex if is_integer else type(value))
+        return convert(function(convert(value)))
+
+    return apply
+
+
+def _absolute(value: Any) -> Any:
+    if type(value) is complex:
+        return _hypot(value.real, value.imag)
+    return to_int(abs(value)) if type(value) is int else abs(value)
+
+
+def _cast(kind: type[Any]) -> Function:
+    convert = arithmetic.conversion(np.dtype(kind), kind is int)
+    return lambda value=0: kind(value) if isinstance(value, str) else convert(value)
+
+
+def _ufunc(function: Function) -> Function:
+    def apply(*values: Any) -> Any:
+        try:
+            return function(*values)
+        except OverflowError:
+            return function(*arithmetic.narrowed(values))
+
+    return apply
+
+
+def _strong(value: Any) -> Any:
+    return np.asarray(value)[()]
+
+
+def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
+    a = _strong(a)
+    for function, bound in ((np.maximum, a_min), (np.minimum, a_max)):
+        a = a if bound is None else _ufunc(function)(a, bound)
+    return a
+
+
+def _select(chosen: Any, if_true: Any, if_false: Any) -> Any:
+    return joined(type(if_true), type(if_false))(if_true if chosen else if_false)
+
+
+_REPLACEMENTS: dict[object, Function] = {
+    **{getattr(math, name): _from_c(name, 1) for name in _UNARY},
+    **{getattr(math, name): _from_c(name, 2) for name in _BINARY},
+    **{getattr(math, name): _whole(getattr(np, name)) for name in ("floor", "ceil", "trunc")},
+    **{
+        getattr(cmath, name): _of_complex(getattr(np, name))
+        for name in ("sqrt", "exp", "log", "sin", "cos")
+    },
+    math.gamma: _from_c("tgamma", 1),
+    math.log: _log,
+    math.hypot: _length,
+    math.degrees: _scaled(180 / math.pi),
+    math.radians: _scaled(math.pi / 180),
+    math.frexp: _frexp,
+    math.modf: lambda value: tuple(map(_float_conversion(value), math.modf(value))),
+    math.ldexp: _ldexp,
+    math.gcd: lambda a, b: to_int(math.gcd(to_int(a), to_int(b))),
+    cmath.phase: lambda z: _REPLACEMENTS[math.atan2](z.imag, z.real),
+    int: _cast(int),
+    abs: _absolute,
+    round: _whole(np.rint),
+    sum: lambda values, start=0: functools.reduce(BINARY[ast.Add], values, start),
+    divmod: lambda a, b: (BINARY[ast.FloorDiv](a, b), BINARY[ast.Mod](a, b)),
+    pow: arithmetic.power,
+    range: lambda *bounds: range(*map(to_int, bounds)),
+    np.clip: _clip,
+    np.where: lambda *operands: _strong(_select(*operands)),
+    primitives.select: _select,
+}
+if hasattr(math, "fma"):
+    _REPLACEMENTS[math.fma] = _fma
+
+METHODS: dict[str, Function] = {
+    "astype": lambda value, dtype: arithmetic.conversion(as_dtype(dtype))(value),
+    "item": lambda value: to_int(value) if isinstance(value, np.integer) else value.item(),
+}
+"""Those of NumPy's scalars, each as a function of the scalar."""
+
+
+def replacement(callee: Any) -> Function | None:
+    """Give what to call in place of a function that the compiler accepted, or None for itself."""
+    if isinstance(callee, np.ufunc):
+        return _ufunc(callee)
+    if isinstance(callee, type) and issubclass(callee, np.generic):
+        return _cast(callee)
+    return _REPLACEMENTS.get(callee)
