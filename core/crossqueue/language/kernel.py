@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from crossqueue.errors import ArgumentError
 from crossqueue.language import pickling
@@ -44,7 +44,7 @@ class Definition:
                 f"{function.__name__} is wrapped by another decorator, which cannot be compiled: "
                 f"put {decorator} directly above the def"
             )
-        functools.update_wrapper(self, function, updated=())
+        functools.update_wrapper(cast(Any, self), function, updated=())
         self.function = function
         self.name = function.__name__
         self.source = source or capture(function)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import linecache
 import os
 import sys
@@ -91,15 +92,11 @@ class Source:
         return None
 
     def _parse_lambda(self) -> ast.FunctionDef | None:
-        module = _parse_text("".join(self.lines))
+        lambdas = _lambdas("".join(self.lines))
         spans = {
             (column, end) for _, _, column, end in self._code.co_positions() if (column or end)
         }
-        found = [
-            node
-            for node in (ast.walk(module) if module else ())
-            if isinstance(node, ast.Lambda) and node.lineno == self.first_line
-        ]
+        found = [node for node in lambdas if node.lineno == self.first_line]
         if len(found) > 1:
             found = [n for n in found if (n.body.col_offset, n.body.end_col_offset) in spans]
         if len(found) != 1:
@@ -220,6 +217,12 @@ def _parse_text(text: str) -> ast.Module | None:
         return ast.parse(text)
     except (SyntaxError, ValueError):
         return None
+
+
+@functools.lru_cache(maxsize=1)
+def _lambdas(text: str) -> list[ast.Lambda]:
+    module = _parse_text(text)
+    return [node for node in (ast.walk(module) if module else ()) if isinstance(node, ast.Lambda)]
 
 
 def _indent(line: str) -> int:

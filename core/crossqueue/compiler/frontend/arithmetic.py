@@ -165,7 +165,8 @@ def _complex(unit: Unit, symbol: str, left: Scalar, right: Scalar) -> Number:
 def _power(unit: Unit, kind: Kind, base: Number, exponent: Number) -> Number:
     if kind.is_integer:
         return _integer_power(unit, kind, base, exponent)
-    known = convert(unit, exponent, kind).value if isinstance(exponent, Literal) else math.nan
+    converted = convert(unit, exponent, kind)
+    known = converted.value if isinstance(converted, Literal) else math.nan
     most = 100 if kind.is_complex else _MAX_MULTIPLIED_POWER
     least = 1 - most if kind.is_complex else -1
     if known in range(least, most + 1):

@@ -1,7 +1,6 @@
 """Finding out what a call means."""
 
 import ast
-import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -101,7 +100,6 @@ def _other(function: Any) -> Callable[..., Value] | None:
     return _cast_to(function) if issubclass(function, np.generic) else None
 
 
-@functools.cache
 def _cast_to(cls: type) -> Callable[..., Value] | None:
     kind = kinds.of_class(cls)
     return functions.cast_to(kind) if kind and np.dtype(cls).type is cls else None

@@ -98,7 +98,7 @@ def _emit(
     arguments: Sequence[_Argument],
 ) -> Value:
     place = unit.places()[-1]
-    var = result and unit.variable(unit.type_of(result), kind)
+    var = unit.variable(unit.type_of(result), kind) if result else None
     unit.emit(ir.Foreign(var, kind, text, tuple(arguments), constraints, str(place)))
     return Scalar(result, var) if result and var else NONE
 

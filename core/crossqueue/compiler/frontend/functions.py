@@ -98,6 +98,27 @@ def _len(_: Unit, value: Value, /) -> Value:
     raise Refusal(f"{describe(value)} has no len() in a kernel", remedy_for(value))
 
 
+def _type(_: Unit, value: Value, /) -> Static:
+    match value:
+        case Scalar() | Literal():
+            return Static(value.kind.cls)
+        case Tuple():
+            return Static(value.cls)
+        case Static():
+            return Static(type(value.value))
+    raise Refusal(
+        f"{describe(value)} has no class in a kernel", "test an array's .dtype or .ndim instead"
+    )
+
+
+def _isinstance(unit: Unit, value: Value, classes: Value, /) -> Value:
+    try:
+        wanted = python_object(classes, "a class")
+        return constant(issubclass(_type(unit, value).value, wanted))
+    except TypeError:
+        raise Refusal(f"{describe(classes)} is no class", "name one, or a tuple of them") from None
+
+
 def _items(value: Value, name: str) -> tuple[Value, ...]:
     if isinstance(value, Tuple):
         return value.items
@@ -229,6 +250,8 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     complex: _complex,
     tuple: lambda _, value, /: Tuple(_items(value, "tuple")),
     len: _len,
+    type: _type,
+    isinstance: _isinstance,
     abs: lambda unit, value, /: arithmetic.unary(unit, "abs", number(value, "abs()")),
     min: _extreme("min", "lt"),
     max: _extreme("max", "gt"),

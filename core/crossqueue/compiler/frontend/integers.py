@@ -64,7 +64,7 @@ def _divide_by_positive(
 
 
 def _narrowly(builder: Builder, op: str, left: ir.Expr, right: ir.Expr) -> ir.Expr:
-    """Divide numbers that are not negative, in 32 bits if they fit: that is several times faster."""
+    """Divide numbers that are not negative, in 32 bits if they fit: that is much faster."""
     if left.type in (I64, U64) and builder.fits(left, U32) and builder.fits(right, U32):
         narrow = builder.binary(op, builder.cast(U32, left), builder.cast(U32, right))
         return builder.cast(left.type, narrow)

@@ -76,6 +76,13 @@ STRONG_BOOL = _KINDS["bool", False]
 FLOAT32 = _KINDS["float32", False]
 FLOAT64 = _KINDS["float64", False]
 
+# Naming bfloat16's class would import its package.
+_BY_CLASS = {
+    _PYTHON_TYPES[name] if weak else np.dtype(name).type: kind
+    for (name, weak), kind in _KINDS.items()
+    if name != "bfloat16"
+}
+
 
 @functools.cache
 def of_dtype(dtype: DType, weak: bool = False) -> Kind:
@@ -85,15 +92,20 @@ def of_dtype(dtype: DType, weak: bool = False) -> Kind:
     return _KINDS[dtype.name, False]
 
 
-@functools.lru_cache(maxsize=256)
 def of_class(cls: type) -> Kind | None:
     """Give the kind of a class's instances, or None if they are no numbers of the language."""
+    return _BY_CLASS.get(cls) or _of_subclass(cls)
+
+
+def _of_subclass(cls: type) -> Kind | None:
     if issubclass(cls, np.generic):
         try:
             return _KINDS.get((np.dtype(cls).name, False))
         except TypeError:
             return None
-    return next((kind for kind in (BOOL, INT, FLOAT, COMPLEX) if issubclass(cls, kind.cls)), None)
+    if not issubclass(cls, int | float | complex):
+        return None
+    return next(kind for kind in (INT, FLOAT, COMPLEX) if issubclass(cls, kind.cls))
 
 
 @functools.cache

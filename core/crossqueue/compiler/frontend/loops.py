@@ -115,9 +115,7 @@ class _Repetition:
         return ((name, variables[name]) for name in self._carried if name in variables)
 
     def _widened(self, *paths: Variables) -> Variables:
-        patterns = merging.patterns_of(
-            [dict(self._carrying(path)) for path in paths], self._carried
-        )
+        patterns = merging.patterns_of(paths, set(self._carried))
         return {name: merging.loosen(value) for name, value in self._carrying(patterns)}
 
     def _pass(self, head: merging.Merge) -> tuple[ir.Stmt, list[Edge]]:

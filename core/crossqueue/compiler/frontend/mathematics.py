@@ -78,8 +78,8 @@ def _named(name: str) -> _Step:
             return convert(unit, operands[0], kind)
         if name in _C_NAMES or name == "fma":
             return arithmetic.library(unit, name, kind, *operands)
-        parts = [operand(unit, value, kind) for value in operands]
-        made = unit.unary(name, *parts) if len(parts) == 1 else unit.binary(name, *parts)
+        first, *others = (operand(unit, value, kind) for value in operands)
+        made = unit.binary(name, first, others[0]) if others else unit.unary(name, first)
         return outcome(unit, made, kind)
 
     return step

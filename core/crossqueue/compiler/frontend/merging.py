@@ -104,9 +104,9 @@ def widen(first: Value | None, second: Value | None) -> Value | None:
             others = iter(_array_parts(f))
             array = _map_array(e, lambda part: part if part == next(others) else _HOLES[I64])
             return replace(array, memories=tuple(dict.fromkeys(e.memories + f.memories)))
-    one, other = (_describe_type(value) for value in (first, second))
+    here, there = (_describe_type(value) for value in (first, second))
     return Conflict(
-        f"it is {one} on one path that leads here, and {other} on another",
+        f"it is {here} on one path that leads here, and {there} on another",
         "give it numbers, like tuples or like arrays on every path, and return a value from each",
     )
 
