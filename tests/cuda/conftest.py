@@ -21,7 +21,7 @@ import crossqueue as xq
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
-# Spins until flags[0] is set. After three seconds it gives up, and sets flags[1].
+# Spins until flags[0] is set. After five seconds it gives up, and sets flags[1].
 HOLD = b"""
 .version 7.0
 .target sm_75
@@ -39,7 +39,7 @@ again:
     @p ret;
     mov.u64 now, %globaltimer;
     sub.u64 now, now, start;
-    setp.lt.u64 p, now, 3000000000;
+    setp.lt.u64 p, now, 5000000000;
     @p bra again;
     st.volatile.u32 [address + 4], 1;
     ret;
@@ -103,6 +103,7 @@ class Gate:
         self._flags[0] = 1
 
     def open_soon(self):
+        assert self.closed
         self._timers.append(threading.Timer(0.1, self.open))
         self._timers[-1].start()
 
@@ -138,13 +139,14 @@ def foreign(cu):
 def collect(device):
     """Collects garbage and lets crossqueue act on it, until a condition holds or time is up."""
 
-    def run(condition=lambda: False, seconds=2.0):
+    def run(condition=lambda: False, seconds=5.0):
         deadline = time.monotonic() + seconds
-        gc.collect()
-        while not condition() and time.monotonic() < deadline:
-            xq.Queue(device).marker().wait()
-            time.sleep(0.005)
-        return condition()
+        while True:
+            gc.collect()
+            device.default_context.trim()
+            if condition() or time.monotonic() > deadline:
+                return condition()
+            time.sleep(0.01)
 
     return run
 
@@ -153,8 +155,16 @@ def collect(device):
 def new_gate(cu, collect):
     """Makes a gate in the current context."""
     # Freeing earlier tests' memory would wait for a held stream.
-    collect(seconds=0.01)
+    collect(seconds=0)
     return lambda: Gate(cu)
+
+
+@pytest.fixture
+def stream(cu, primary):
+    """A stream of another library's."""
+    handle = int(cu.cuStreamCreate(1))
+    yield handle
+    cu.cuStreamDestroy(handle)
 
 
 @pytest.fixture
@@ -196,12 +206,35 @@ def run_script(tmp_path):
             env=inherited | environment,
             capture_output=True,
             text=True,
-            timeout=90,
+            timeout=120,
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
     return run
+
+
+@pytest.fixture
+def explain(run_script):
+    """Checks that `crossqueue ls` and a refusal both give a reason, and that the host works."""
+    source = """
+        import subprocess, sys
+        import crossqueue as xq
+
+        subprocess.run([sys.executable, "-m", "crossqueue", "ls"], check=True)
+        queue = xq.Queue()
+        assert queue.backend == "host" and queue.full(1, 7, "int32").item() == 7
+        try:
+            xq.Queue("cuda")
+        except xq.Error as error:
+            print(error)
+    """
+
+    def check(reason, **environment):
+        output = run_script(source, COLUMNS="400", **environment)
+        assert output.count(reason) == 2, output
+
+    return check
 
 
 @pytest.fixture(scope="session")

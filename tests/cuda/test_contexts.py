@@ -163,6 +163,7 @@ def test_scopes_nest_and_restore_on_any_exit(cu, device, foreign):
             with xq.scoped_context(device):
                 cu.cuCtxSetCurrent(foreign)
             assert cu.current() == primary
+            cu.cuCtxPushCurrent(foreign)
         assert cu.current() == 0
 
 

@@ -1,6 +1,7 @@
 """Handles to and from the driver: who destroys them, when, and which ones are refused."""
 
 import ctypes
+import weakref
 
 import numpy as np
 import pytest
@@ -175,6 +176,57 @@ def test_a_context_is_destroyed_only_if_transferred(ownership, cu, device, new_g
         cu.cuCtxDestroy(handle)
     assert collect(lambda: bool(destroyed))
     assert destroyed == [int(handle)]
+
+
+@pytest.mark.parametrize("dropped", ["before", "after"])
+def test_a_kept_context_may_be_destroyed_by_its_owner(dropped, cu, device, spy, collect, capfd):
+    def use(handle):
+        queue = xq.Queue(context=xq.make_context("cuda", handle))
+        x = queue.full(4, 7, "int32")
+        queue.parallel_for(ONE, xq.build_program(queue.context, PTX)["nothing"])
+        assert x.numpy().tolist() == [7] * 4
+        queue.wait()
+        return queue, x
+
+    handle = cu.new_context(device)
+    old = use(handle)
+    if dropped == "before":
+        del old
+        collect(seconds=0.05)
+    cu.cuCtxDestroy(handle)
+
+    # The new context, and its memory, are likely to get the old ones' addresses.
+    handle = cu.new_context(device)
+    queue, x = use(handle)
+    freed = spy("cuMemFree")
+    old = None
+    assert not collect(lambda: xq.get_native(x) in freed, seconds=0.05)
+    assert x.numpy().tolist() == [7] * 4
+    cu.cuCtxDestroy(handle)
+    del queue, x
+    collect(seconds=0.05)
+    assert capfd.readouterr().err == ""
+
+
+@each_kind
+def test_an_owner_lives_until_the_work_has_ended(kind, cu, queue, gate, collect):
+    class Owner:
+        pass
+
+    owner = Owner()
+    alive = weakref.ref(owner)
+    wrapper = kind.wrap(kind.create(cu), queue, owner=owner)
+    gate.hold(xq.get_native(queue))
+    kind.use(wrapper, queue, queue.marker())
+    del wrapper, owner
+    assert not collect(lambda: alive() is None, seconds=0.03)
+    gate.open_soon()
+    assert collect(lambda: alive() is None)
+
+
+def test_the_primary_context_cannot_be_transferred(primary):
+    with pytest.raises(xq.ArgumentError, match="transfer"):
+        xq.make_context("cuda", primary, ownership="transfer")
 
 
 @pytest.mark.parametrize("ownership", ["keep", "transfer"])

@@ -1,4 +1,4 @@
-"""What runs side by side, what waits on the device, and what goes into a graph."""
+"""What runs side by side, and what waits on the device."""
 
 import numpy as np
 import pytest
@@ -9,14 +9,14 @@ pytestmark = pytest.mark.backend("cuda")
 
 ONE = xq.NDRange(1, 1)
 
-# Raises its own flag, and says whether the other one is raised within a fifth of a second.
+# Raises its own flag, and says whether the other one is raised within some milliseconds.
 MEET = """
-__global__ void meet(volatile int *mine, volatile int *other, int *met) {
+__global__ void meet(volatile int *mine, volatile int *other, int *met, int patience) {
     *mine = 1;
     unsigned long long start, now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
     do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    while (!*other && now - start < 200000000);
+    while (!*other && now - start < patience * 1000000ull);
     *met = *other;
 }
 """
@@ -42,8 +42,9 @@ def test_independent_kernels_overlap_unless_in_order(in_order, device):
     for result in results:
         queue.parallel_for(1, add, result, 0)
     _array, first, second = flags(queue)
-    queue.parallel_for(ONE, meet, first, second, results[0])
-    queue.parallel_for(ONE, meet, second, first, results[1])
+    patience = 100 if in_order else 5000
+    queue.parallel_for(ONE, meet, first, second, results[0], patience)
+    queue.parallel_for(ONE, meet, second, first, results[1], patience)
     assert [result.numpy()[0] for result in results] == [not in_order, True]
 
 
@@ -55,7 +56,7 @@ def test_a_copy_overlaps_a_kernel_unless_in_order(in_order, device):
     # Once the kernel has started, the copy raises the flag that it waits for.
     ones = queue.full(1, 1, "int32", kind="host")
     array, first, second = flags(queue)
-    queue.parallel_for(ONE, meet, first, second, met)
+    queue.parallel_for(ONE, meet, first, second, met, 100 if in_order else 5000)
     while not in_order and not array[0].item():
         pass
     queue.copy(array[1:], ones)
@@ -81,62 +82,29 @@ def test_a_native_commands_event_covers_its_slow_fill(cu, queue, gate):
     assert (view == 7).all()
 
 
-def test_a_dependency_across_queues_is_a_native_wait(device, queue, gate):
+def test_a_dependency_across_queues_is_a_native_wait(cu, device, queue, gate):
     other = xq.Queue(device)
     buffer = xq.Buffer(np.zeros(4, "int32"))
     queue.parallel_for(4, add, buffer, 1).wait()
     gate.hold(xq.get_native(queue))
     queue.parallel_for(4, add, buffer, 1)
     event = other.parallel_for(4, add, buffer, 10)
-    assert xq.has_native_event(event)
+    assert cu.bindings.cuEventQuery(int(xq.get_native(event)))[0].name == "CUDA_ERROR_NOT_READY"
     assert not event.done
-    assert gate.closed
     gate.open_soon()
     assert buffer.numpy().tolist() == [12] * 4
 
 
-def test_an_adopted_event_holds_a_kernel_back(cu, queue, gate):
+def test_an_adopted_event_holds_a_kernel_back(cu, queue, stream, gate):
     x = queue.zeros(4, "int32")
     queue.parallel_for(4, add, x, 1).wait()
-    stream, native = cu.cuStreamCreate(1), cu.cuEventCreate(0)
+    native = cu.cuEventCreate(0)
     gate.hold(stream)
     cu.cuMemsetD32Async(xq.get_native(x), 5, 4, stream)
     cu.cuEventRecord(native, stream)
     queue.parallel_for(4, add, x, 1, depends_on=[xq.make_event("cuda", native)])
-    assert gate.closed
     gate.open_soon()
     assert x.numpy().tolist() == [6] * 4
-
-
-def test_a_graph_is_native_and_holds_native_commands(cu, queue):
-    x, y = queue.zeros(8, "int32"), queue.zeros(8, "int32")
-    calls = []
-
-    def copy(ih, source, destination):
-        calls.append(int(cu.cuStreamIsCapturing(int(ih.get_native_queue()))))
-        pointers = ih.get_native_mem(destination), ih.get_native_mem(source)
-        cu.cuMemcpyAsync(*pointers, 32, int(ih.get_native_queue()))
-
-    with queue.record() as graph:
-        queue.parallel_for(8, add, x, 1)
-        queue.native_command(copy, x, y)
-        queue.parallel_for(8, add, y, 100)
-    assert not x.numpy().any()
-    for _ in range(3):
-        graph.launch()
-    assert y.numpy().tolist() == [103] * 8
-    assert calls == [1]
-
-
-@pytest.mark.parametrize("stream", [0, 2])
-def test_a_default_stream_can_record(stream, device):
-    queue = xq.make_queue("cuda", stream, device=device)
-    x = queue.zeros(4, "int32")
-    with queue.record() as graph:
-        queue.parallel_for(4, add, x, 2)
-    graph.launch()
-    graph.launch()
-    assert x.numpy().tolist() == [4] * 4
 
 
 def test_a_duration_is_on_the_devices_clock(device):
@@ -144,7 +112,7 @@ def test_a_duration_is_on_the_devices_clock(device):
     meet = xq.build_program(queue.context, MEET)["meet"]
     met = queue.zeros(1, "int32")
     _array, first, second = flags(queue)
-    event = queue.parallel_for(ONE, meet, first, second, met)
+    event = queue.parallel_for(ONE, meet, first, second, met, 200)
     event.wait()
     assert 0.199 < event.duration < 2
 

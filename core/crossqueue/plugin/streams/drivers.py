@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import dataclasses
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -52,8 +53,9 @@ class _Current:
             self._api.set_current(self._wanted)
 
     def __exit__(self, *failure: object) -> None:
-        # The block may be the user's code, which can have switched to anything.
-        if self._api.get_current() != self._earlier:
+        # The block may be the user's code, which can have switched to anything. Where nothing was
+        # current before, each turn pops one context that it pushed and left.
+        while self._api.get_current() != self._earlier:
             self._api.set_current(self._earlier)
 
 
@@ -89,6 +91,15 @@ class StreamContext(ContextDriver):
             finally:
                 self.api.exchange_capture_mode(earlier)
 
+    def is_alive(self) -> bool:
+        return True
+
+    def destroy(self, call: Callable[[int], None], handle: int) -> None:
+        """Destroy one of this context's objects, unless it has gone with the context."""
+        if self.is_alive():
+            with self.outside_capture():
+                call(handle)
+
     def prepare_thread(self) -> None:
         self.api.exchange_capture_mode(_RELAXED_CAPTURE)
 
@@ -97,8 +108,7 @@ class StreamContext(ContextDriver):
             return self.api.allocate(max(nbytes, 1), kind)
 
     def free(self, handle: int, kind: MemoryKind) -> None:
-        with self.outside_capture():
-            self.api.free(handle, kind)
+        self.destroy(functools.partial(self.api.free, kind=kind), handle)
 
     def create_queue(self) -> StreamQueue:
         with self.outside_capture():
@@ -210,8 +220,7 @@ class StreamQueue(QueueDriver):
 
     def release(self, owned: bool) -> None:
         if owned and self.handle not in self._api.default_streams:
-            with self.context.outside_capture():
-                self._api.destroy_stream(self.handle)
+            self.context.destroy(self._api.destroy_stream, self.handle)
 
 
 class StreamEvent(EventDriver):
@@ -233,8 +242,7 @@ class StreamEvent(EventDriver):
 
     def release(self, owned: bool) -> None:
         if owned:
-            with self.context.outside_capture():
-                self.context.api.destroy_event(self.handle)
+            self.context.destroy(self.context.api.destroy_event, self.handle)
 
 
 class StreamGraph(GraphDriver):
@@ -250,8 +258,7 @@ class StreamGraph(GraphDriver):
 
     def release(self, owned: bool) -> None:
         if owned:
-            with self._context.outside_capture():
-                self._context.api.destroy_executable(self.handle)
+            self._context.destroy(self._context.api.destroy_executable, self.handle)
 
 
 class StreamProgram(ProgramDriver):
@@ -275,8 +282,7 @@ class StreamProgram(ProgramDriver):
 
     def release(self, owned: bool) -> None:
         if owned:
-            with self.context.outside_capture():
-                self.context.api.unload_module(self.handle)
+            self.context.destroy(self.context.api.unload_module, self.handle)
 
 
 class StreamKernel(KernelDriver):

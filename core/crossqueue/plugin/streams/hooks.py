@@ -66,6 +66,10 @@ class StreamPlatform(PlatformDriver):
     def current_context(self) -> StreamContext:
         """Give the context that the vendor's runtime would use on this thread."""
 
+    def usual_context(self, device: DeviceDriver) -> ContextDriver:
+        """Give the context in which other libraries would use a device on this thread."""
+        return device.default_context()
+
     @abstractmethod
     def context_of_stream(self, stream: int) -> StreamContext:
         """Give the context of a stream that is not one of the default streams."""
@@ -132,7 +136,7 @@ class StreamPlugin(ABC):
         if handle.value in platform.api.default_streams:
             self._check_kind(handle, "stream")
             if context is None and device is not None:
-                context = device.default_context()
+                context = platform.usual_context(device)
             return self._given_or_current(context).wrap_stream(handle.value)
 
         own = platform.context_of_stream(self._address(handle, "stream"))

@@ -1,5 +1,7 @@
 """The driver API's calls and errors, through NVIDIA's bindings."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,7 +32,8 @@ _Result = driver.CUresult
 _PointerAttributesFunction = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64
 )
-_POINTER_ATTRIBUTES = (ctypes.c_int * 5)(
+_BUFFER_ID = (ctypes.c_int * 1)(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID)
+_ALLOCATION = (ctypes.c_int * 5)(
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_MANAGED,
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
@@ -185,16 +188,23 @@ class CudaApi(StreamApi):
     def free(self, pointer: int, kind: MemoryKind) -> None:
         call(driver.cuMemFreeHost if kind == "host" else driver.cuMemFree, pointer)
 
-    def find_allocation(self, pointer: int) -> Allocation | None:
-        count = len(_POINTER_ATTRIBUTES)
+    def _attributes(self, pointer: int, attributes: ctypes.Array[ctypes.c_int]) -> list[int]:
+        count = len(attributes)
         values = (ctypes.c_uint64 * count)()
         first = ctypes.addressof(values)
         places = (ctypes.c_void_p * count)(*range(first, first + ctypes.sizeof(values), 8))
         # Unlike its singular twin, this call answers with zeros for an address it does not know.
-        status = self._pointer_attributes(count, _POINTER_ATTRIBUTES, places, pointer)
+        status = self._pointer_attributes(count, attributes, places, pointer)
         if status:
             raise error("cuPointerGetAttributes", status)
-        place, managed, device, start, size = values
+        return list(values)
+
+    def allocation_id(self, pointer: int) -> int:
+        """Give the number that an allocation alone ever has, or 0 if there is none there."""
+        return self._attributes(pointer, _BUFFER_ID)[0]
+
+    def find_allocation(self, pointer: int) -> Allocation | None:
+        place, managed, device, start, size = self._attributes(pointer, _ALLOCATION)
         if not place:
             return None
         kind: MemoryKind = "host" if place == driver.CUmemorytype.CU_MEMORYTYPE_HOST else "device"

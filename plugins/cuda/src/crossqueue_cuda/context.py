@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from cuda.bindings import driver
 
-from crossqueue.plugin import ProgramDriver
+from crossqueue.plugin import DriverError, ProgramDriver
 from crossqueue.plugin.streams import StreamContext, StreamQueue
-from crossqueue_cuda.api import call
-from crossqueue_cuda.program import build_image
+from crossqueue_cuda.api import CudaApi, call
+from crossqueue_cuda.program import CudaProgram, build_image
 from crossqueue_cuda.queue import CudaQueue
 
 if TYPE_CHECKING:
@@ -18,26 +20,58 @@ if TYPE_CHECKING:
 
 
 class CudaContext(StreamContext):
-    """A context that somebody made with `cuCtxCreate`."""
+    """A context that somebody made with `cuCtxCreate`, and may destroy at any time.
 
+    Any use of a destroyed context's handle is undefined, but any pointer may be asked about. So
+    before anything else is made in the context, one byte is allocated as a witness.
+    """
+
+    api: CudaApi
     device: CudaDevice
 
     def __init__(self, device: CudaDevice, handle: int) -> None:
         super().__init__(device.platform.api, device, handle, current_value=handle)
+        self._witness: tuple[int, int] | None = None
+        """Its address, and its allocation's number."""
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def outside_capture(self) -> Iterator[None]:
+        with super().outside_capture():
+            with self._lock:
+                if self._witness is None:
+                    address = self.api.allocate(1, "device")
+                    self._witness = address, self.api.allocation_id(address)
+            yield
+
+    def is_alive(self) -> bool:
+        witness = self._witness
+        try:
+            return witness is None or self.api.allocation_id(witness[0]) == witness[1]
+        except DriverError:
+            # The device has faulted, which the next call will report.
+            return True
 
     def wrap_stream(self, stream: int) -> StreamQueue:
         return CudaQueue(self, stream)
 
     def build(self, code: bytes, language: str | None, options: Sequence[str]) -> ProgramDriver:
-        return self.load_module(build_image(code, language, options, self.device.capability))
+        image = build_image(code, language, options, self.device.capability)
+        return CudaProgram(self, self.load_module(image.binary).handle, image.ptx)
 
     def release(self, owned: bool) -> None:
+        if not self.is_alive():
+            return
         if owned:
             call(driver.cuCtxDestroy, self.handle)
+        elif self._witness is not None:
+            with super().outside_capture(), self._lock:
+                (address, _), self._witness = self._witness, None
+                self.api.free(address, "device")
 
 
 class PrimaryContext(CudaContext):
-    """One retain of a device's primary context."""
+    """One retain of a device's primary context, which lasts until the process exits."""
 
     def __init__(self, device: CudaDevice) -> None:
         super().__init__(device, int(call(driver.cuDevicePrimaryCtxRetain, device.handle)))

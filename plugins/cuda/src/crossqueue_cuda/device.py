@@ -6,12 +6,14 @@ import threading
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from cuda.bindings import driver
 
 from crossqueue.plugin import (
     ArgumentError,
     BackendUnavailableError,
+    ContextDriver,
     DeviceDriver,
     DeviceInfo,
     DriverError,
@@ -43,6 +45,8 @@ class CudaPlatform(StreamPlatform):
             )
         handles = [int(call(driver.cuDeviceGet, ordinal)) for ordinal in range(count)]
         self._devices = {handle: CudaDevice(self, handle) for handle in handles}
+        self._contexts: WeakValueDictionary[int, CudaContext] = WeakValueDictionary()
+        self._lock = threading.Lock()
 
     def devices(self) -> Sequence[CudaDevice]:
         return list(self._devices.values())
@@ -51,12 +55,22 @@ class CudaPlatform(StreamPlatform):
         device = self._devices[_ask(driver.cuCtxGetDevice_v2, handle, "context")]
         if device.is_primary(handle):
             return device.default_context()
-        return CudaContext(device, handle)
+        with self._lock:
+            known = self._contexts.get(handle)
+            # The driver gives a destroyed context's address to new ones.
+            if known is None or not known.is_alive():
+                known = self._contexts[handle] = CudaContext(device, handle)
+            return known
 
     def current_context(self) -> StreamContext:
         current = self.api.get_current()
         # With none current, CUDA's runtime takes the first device too.
         return self.wrap_context(current) if current else self.devices()[0].default_context()
+
+    def usual_context(self, device: DeviceDriver) -> ContextDriver:
+        current = self.api.get_current()
+        context = self.wrap_context(current) if current else None
+        return context if context and context.device is device else device.default_context()
 
     def context_of_stream(self, stream: int) -> StreamContext:
         return self.wrap_context(_ask(driver.cuStreamGetCtx, stream, "stream"))
@@ -121,6 +135,9 @@ class CudaDevice(DeviceDriver):
                 self._primary = PrimaryContext(self)
             return self._primary
 
+    def is_default(self, context: ContextDriver) -> bool:
+        return context is self._primary
+
     def is_primary(self, context: int) -> bool:
         """Say whether a context is the primary one, without bringing that one to life."""
         if self._primary is not None:
@@ -130,6 +147,6 @@ class CudaDevice(DeviceDriver):
             raise error("cuDevicePrimaryCtxGetState", status)
         if not active:
             return False
-        primary = PrimaryContext(self)
-        primary.release(owned=False)
-        return context == primary.handle
+        primary = int(call(driver.cuDevicePrimaryCtxRetain, self.handle))
+        call(driver.cuDevicePrimaryCtxRelease, self.handle)
+        return context == primary

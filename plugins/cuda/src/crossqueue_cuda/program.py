@@ -3,12 +3,13 @@
 import re
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
 from crossqueue.plugin import ArgumentError, CompileError, DriverError, UnsupportedError
+from crossqueue.plugin.streams import StreamContext, StreamKernel, StreamProgram
 
 _ELF_MAGIC = b"\x7fELF"
 _FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
@@ -25,13 +26,63 @@ _LANGUAGES = {
     "fatbin": "cubin",
 }
 _PTX_VERSION = re.compile(rb"^[ \t]*\.version[ \t]+\d+\.\d+", re.MULTILINE)
+_PTX_COMMENT = re.compile(r"//[^\n]*|/\*(?:[^*]|\*(?!/))*+(?:\*/)?")
+_PTX_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*\(([^()]*)\)")
 _ARCH_OPTIONS = ("-arch", "--gpu-architecture")
+
+
+class Image(NamedTuple):
+    """What the driver loads."""
+
+    binary: bytes
+    ptx: bytes = b""
+    """The same code as PTX, which alone tells the types of its parameters."""
+
+
+class CudaProgram(StreamProgram):
+    """A module of the user's code."""
+
+    def __init__(self, context: StreamContext, handle: int, ptx: bytes) -> None:
+        super().__init__(context, handle)
+        self._kinds = parameter_kinds(ptx)
+
+    def kernel(self, name: str) -> StreamKernel:
+        kernel = super().kernel(name)
+        with self.context.outside_capture():
+            kinds = self._kinds.get(self.context.api.function_name(kernel.handle), ())
+        if kernel.parameters is not None and len(kinds) == len(kernel.parameters):
+            kernel.parameters = [
+                parameter._replace(kind=kind)
+                for parameter, kind in zip(kernel.parameters, kinds, strict=True)
+            ]
+        return kernel
+
+
+def parameter_kinds(ptx: bytes) -> dict[str, list[Any]]:
+    """Give each kernel's `Parameter.kind`s. Structs and untyped bits have none."""
+    text = _PTX_COMMENT.sub(" ", ptx.decode("latin-1"))
+    return {
+        name: [_kind(declaration) for declaration in declarations.split(".param")[1:]]
+        for name, declarations in _PTX_ENTRY.findall(text)
+    }
+
+
+def _kind(declaration: str) -> str | None:
+    words = set(re.findall(r"\.(\w+)", declaration))
+    if "[" in declaration:
+        return None
+    # Not every compiler marks pointers with .ptr, so a pointer is one more 64-bit integer.
+    if words & {"ptr", "s64", "u64"}:
+        return "word"
+    if words & {"f16", "f32", "f64"}:
+        return "float"
+    return "int" if words & {"s8", "s16", "s32", "u8", "u16", "u32"} else None
 
 
 def build_image(
     code: bytes, language: str | None, options: Sequence[str], capability: int
-) -> bytes:
-    """Give what the driver can load on a device of a compute capability, such as 90."""
+) -> Image:
+    """Build for a device of a compute capability, such as 90."""
     chosen = (
         _guess(code)
         if language is None
@@ -43,12 +94,12 @@ def build_image(
         raise ArgumentError(f"{chosen} takes no options, but {list(options)} were given")
     if chosen == "cubin":
         _check_binary(code)
-        return code
+        return Image(code)
     # Tools write a null after PTX, and editors a byte-order mark before source.
     text = code.rstrip(b"\0").removeprefix(b"\xef\xbb\xbf")
     if b"\0" in text:
         raise CompileError(f"the code is binary, but {chosen} is text, and it is not a cubin")
-    return text if chosen == "ptx" else _compile(text, options, capability)
+    return Image(text, text) if chosen == "ptx" else _compile(text, options, capability)
 
 
 def _guess(code: bytes) -> str:
@@ -106,7 +157,7 @@ def _full_options(options: Sequence[str], capability: int) -> list[bytes]:
     return [option.encode() for option in full]
 
 
-def _compile(source: bytes, options: Sequence[str], capability: int) -> bytes:
+def _compile(source: bytes, options: Sequence[str], capability: int) -> Image:
     full = _full_options(options, capability)
     program = _call(nvrtc.nvrtcCreateProgram, source, b"program.cu", 0, [], [])
     try:
@@ -116,6 +167,7 @@ def _compile(source: bytes, options: Sequence[str], capability: int) -> bytes:
             text = log.rstrip(b"\0").decode(errors="replace")
             raise CompileError(f"the CUDA C++ does not compile ({status.name}):\n{text}".strip())
         cubin = _read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program)
-        return cubin or _read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX, program)
+        ptx = _read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX, program)
+        return Image(cubin or ptx, ptx)
     finally:
         _call(nvrtc.nvrtcDestroyProgram, program)

@@ -1,7 +1,13 @@
 """Streams, of which CUDA's default ones need a word of their own."""
 
+import operator
+
+from crossqueue.plugin import ArgumentError, KernelDriver, Launch
 from crossqueue.plugin.streams import StreamContext, StreamQueue
 from crossqueue_cuda.api import LEGACY_STREAM, NULL_STREAM, PER_THREAD_STREAM
+
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_BLOCK_Z = 64
 
 
 class CudaQueue(StreamQueue):
@@ -14,3 +20,13 @@ class CudaQueue(StreamQueue):
     @property
     def dlpack_stream(self) -> int:
         return self.handle or LEGACY_STREAM
+
+    def launch(self, kernel: KernelDriver, launch: Launch) -> None:
+        # The driver would only say that some value is invalid.
+        if launch.block[2] > _MAX_BLOCK_Z or any(map(operator.gt, launch.grid, _MAX_GRID)):
+            raise ArgumentError(
+                f"the range {launch.size} makes a grid of {launch.grid} blocks of {launch.block} "
+                f"threads as (x, y, z), and CUDA allows {_MAX_GRID} blocks and {_MAX_BLOCK_Z} "
+                "threads in z: put the long dimension last, or use an NDRange with larger groups"
+            )
+        super().launch(kernel, launch)
