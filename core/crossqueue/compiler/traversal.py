@@ -1,5 +1,6 @@
 """Ways to visit the IR, and to rename its variables."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any, TypeVar
@@ -91,6 +92,14 @@ def subexpressions(roots: Iterable[ir.Expr]) -> Iterator[ir.Expr]:
             seen.add(id(expr))
             pending.append((expr, True))
             pending.extend((part, False) for part in reversed(operands(expr)))
+
+
+def fresh_names(body: list[ir.Stmt], hint: str) -> Iterator[str]:
+    """Give names that no variable of a body has."""
+    parts = subexpressions(expr for stmt in walk(body) for expr in expressions(stmt))
+    used = (*parts, *map(assigned, walk(body)))
+    taken = {var.name for var in used if isinstance(var, ir.Var)}
+    yield from (name for n in itertools.count() if (name := f"{hint}_{n}") not in taken)
 
 
 def substitute(root: ir.Expr, names: Mapping[ir.Var, ir.Var]) -> ir.Expr:

@@ -29,6 +29,7 @@ from crossqueue.compiler.traversal import expressions
 
 MAX_UNGUARDED_SIZE = 12
 """Testing for an empty mask costs about as much as this many operations."""
+MIN_SPECIAL_CASE_SIZE = 40
 MAX_UNROLLED_SIZE = 400
 MAX_UNMASKED_SIZE = 120
 """How many operations of a kernel may be written again, with no mask."""
@@ -287,7 +288,7 @@ class Body:
         rest = body[:-1] if leaves else body
         with self._apart(end, awaited):
             if not _is_harmless(rest):
-                out.leave_unless(out.any(mask), end)
+                out.leave_unless(out.any(mask), end, _is_special_case(rest))
             self._statements(rest)
             if leaves:
                 self._park(self._labels[leaves.label])
@@ -379,6 +380,14 @@ class Body:
         node = "!" + self.out.fresh("").lstrip(".")
         self.out.module.add(f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.full"}}}}')
         return f", !llvm.loop {node}"
+
+
+def _is_special_case(body: list[ir.Stmt]) -> bool:
+    """Guess that a long computation on one side of a branch is for unusual values.
+
+    Its spills then stay out of the usual path. If the guess is wrong, its length dwarfs the cost.
+    """
+    return len(body) >= MIN_SPECIAL_CASE_SIZE and all(isinstance(s, ir.Assign) for s in body)
 
 
 def _is_harmless(body: list[ir.Stmt]) -> bool:

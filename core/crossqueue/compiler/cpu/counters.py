@@ -7,13 +7,12 @@ indexes need not be gathered.
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import replace
 from typing import TypeAlias
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.liveness import Liveness
-from crossqueue.compiler.traversal import rewritten, substitute, walk
+from crossqueue.compiler.traversal import fresh_names, rewritten, substitute, walk
 
 _Copies: TypeAlias = dict[ir.Var, ir.Var]
 
@@ -27,8 +26,7 @@ def separate_counters(function: ir.Function) -> ir.Function:
 class _Separation:
     def __init__(self, body: list[ir.Stmt]) -> None:
         self._liveness = Liveness(body)
-        taken = {var.name for var in self._liveness.variables}
-        self._names = (name for n in itertools.count() if (name := f"own_{n}") not in taken)
+        self._names = fresh_names(body, "own")
 
     def body(
         self, body: list[ir.Stmt], copies: _Copies, labels: dict[str, _Copies]

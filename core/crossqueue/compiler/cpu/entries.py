@@ -9,13 +9,14 @@ from crossqueue.compiler.analysis import Analysis
 from crossqueue.compiler.cpu import foreign
 from crossqueue.compiler.cpu.control import Body
 from crossqueue.compiler.cpu.groups import GroupSchedule
-from crossqueue.compiler.cpu.lanes import CACHE_LINE, Lanes
+from crossqueue.compiler.cpu.lanes import Lanes
 from crossqueue.compiler.cpu.machine import Machine
 from crossqueue.compiler.cpu.ranges import RangeSchedule
 from crossqueue.compiler.cpu.reductions import MAX_PIECES, RUN, Reductions
 from crossqueue.compiler.cpu.schedule import Schedule
 from crossqueue.compiler.cpu.survey import Survey, most_operations
 from crossqueue.compiler.cpu.values import read_pointer
+from crossqueue.compiler.cpu.width import choose_width, mostly_gathers
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.text import Features, Module, Value
 from crossqueue.errors import CompileError
@@ -23,24 +24,18 @@ from crossqueue.errors import CompileError
 MAX_STACK_BYTES = 16 * 2**20
 BOUNDED_STACK_BYTES = 64 * 2**10
 BOUNDED_STEPS = 20_000
-PRIVATE_BYTES_PER_VECTOR = 256 * 2**10
-"""Vectors are made narrower until their lanes' private arrays fit this."""
 MIN_REDUCED_ITEMS = 1024
 """A piece of a kernel with no loop has this many items, to pay for folding its lanes."""
-LONG_CHAIN = 40
-"""From this many operations on, a processor cannot overlap one vector's work with the next's."""
 
 _FIRST, _LAST = Value(Type.I64, "%first"), Value(Type.I64, "%last")
 
 
 def write_module(function: ir.Function, survey: Survey, machine: Machine, entry: str) -> str:
     """Give the LLVM IR of `entry`, `entry_pieces` and `entry_finish`."""
-    width = _choose_width(function, survey, machine)
-    schedule: Schedule
-    if function.local_size is None:
-        schedule = RangeSchedule(function, survey, machine, width)
-    else:
-        schedule = GroupSchedule(function, survey, width)
+    schedule = _schedule(function, survey, machine, choose_width(function, survey, machine))
+    analysis = Analysis(function, schedule.ids)
+    if mostly_gathers(survey, analysis):
+        schedule = _schedule(function, survey, machine, 1)
     module = Module(
         Features(
             halves=frozenset([Type.F16] if machine.converts_float16 else []),
@@ -50,7 +45,7 @@ def write_module(function: ir.Function, survey: Survey, machine: Machine, entry:
     for declaration in foreign.declarations(survey.foreign):
         module.add(declaration)
     work = Lanes(module, machine, schedule.width, survey.mask_bits)
-    _write_work(work, schedule, f"{entry}_work")
+    _write_work(work, schedule, analysis, f"{entry}_work")
     if work.stack_bytes <= BOUNDED_STACK_BYTES and most_operations(function.body) <= BOUNDED_STEPS:
         module.add(f"@{entry}_bounded = constant i8 1")
     _write_entry(Lanes(module, machine, 1), function, entry)
@@ -67,21 +62,10 @@ def write_module(function: ir.Function, survey: Survey, machine: Machine, entry:
     return str(module)
 
 
-def _choose_width(function: ir.Function, survey: Survey, machine: Machine) -> int:
-    """Take a register of 32-bit lanes, or two to hide latency or to fill a cache line.
-
-    float64 takes two registers at the smaller width already.
-    """
-    if survey.may_spin:
-        return 1
-    width = machine.vector_bits // 32
-    has_latency = survey.has_loops or survey.size >= LONG_CHAIN or function.reductions
-    if (has_latency or width * 4 < CACHE_LINE) and not survey.has_float64:
-        width *= 2
-    private = sum(m.count * m.type.bits // 8 for m in function.memories if m.space == "private")
-    while width > 1 and private * width > PRIVATE_BYTES_PER_VECTOR:
-        width //= 2
-    return width
+def _schedule(function: ir.Function, survey: Survey, machine: Machine, width: int) -> Schedule:
+    if function.local_size is None:
+        return RangeSchedule(function, survey, machine, width)
+    return GroupSchedule(function, survey, width)
 
 
 def _units_per_piece(out: Lanes, schedule: Schedule, units: Value) -> Value:
@@ -123,9 +107,8 @@ def _reduce(body: Body, schedule: Schedule, first: Value, last: Value) -> None:
         body.reductions.end_run()
 
 
-def _write_work(out: Lanes, schedule: Schedule, name: str) -> None:
+def _write_work(out: Lanes, schedule: Schedule, analysis: Analysis, name: str) -> None:
     function = schedule.function
-    analysis = Analysis(function, schedule.ids)
     body = Body(out, function, schedule.survey, analysis, functools.partial(schedule.place, out))
     slots = f"ptr noalias readonly align 8 dereferenceable({8 * max(function.slots, 1)}) %slots"
     parameters = [slots, str(_FIRST), str(_LAST)]

@@ -117,6 +117,8 @@ class Lanes(Builder):
 
     def logic(self, op: str, left: Value, right: Value) -> Value:
         """Give "and", "or" or "xor" of bools in each lane. Either side may be a scalar."""
+        if left.width == right.width == 1:
+            return self.math(op, left, right)
         if not self._fills_masks:
             return self.math(op, self.spread(left), right)
         flags = self._flags(self.math(op, self._fill(left), self._fill(right)))
@@ -260,11 +262,18 @@ class Lanes(Builder):
         self.jump(label)
         self.start(label)
 
-    def leave_unless(self, condition: Value, label: str) -> None:
-        """Go on if a condition holds, and otherwise jump."""
+    def leave_unless(self, condition: Value, label: str, rarely: bool = False) -> None:
+        """Go on if a condition holds, which it may be expected to do `rarely`, or else jump."""
         rest = self.fresh("rest")
-        self.branch(condition, rest, label)
+        if rarely:
+            self._branch_mostly(ops.unary(self, "not", condition), label, rest)
+        else:
+            self.branch(condition, rest, label)
         self.start(rest)
+
+    def _branch_mostly(self, condition: Value, usual: str, rare: str) -> None:
+        self.module.add('!0 = !{!"branch_weights", i32 50, i32 1}')
+        self.do(f"br {condition}, label %{usual}, label %{rare}, !prof !0")
 
     @contextlib.contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -279,8 +288,7 @@ class Lanes(Builder):
         """Branch, and give the value of the side that ran, or the condition if they give none."""
         labels = self.fresh("usual"), self.fresh("rare")
         end = self.fresh("endif")
-        self.module.add('!0 = !{!"branch_weights", i32 20, i32 1}')
-        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}, !prof !0")
+        self._branch_mostly(condition, *labels)
         incoming = []
         for label, side in zip(labels, (usual, rare), strict=True):
             self.start(label)

@@ -68,11 +68,9 @@ class Memories:
         base, offsets = self.locate(memory, offsets)
         access = _Access(out, base, stored_type(memory.type), self._is_small(memory))
         value = access.load(offsets, None if owned else mask)
-        if memory.space != "global":
-            # To LLVM, unwritten stack memory is a licence to do anything, not just any value.
-            value = out.freeze(value)
         if memory.space == "private":
-            value = out.spread(value)
+            # To LLVM, unwritten stack memory is a licence to do anything, not just any value.
+            value = out.spread(out.freeze(value))
         return ops.from_memory(out, value, memory.type)
 
     def store(self, memory: ir.Memory, offsets: Offsets, value: Value, mask: Mask) -> None:

@@ -41,6 +41,9 @@ class Schedule(ABC):
         """Make room for local or private memory."""
         copies = self.width if memory.space == "private" else 1
         base = body.out.array(memory.type, memory.count * copies)
+        if memory.space == "local":
+            # For all that LLVM knows this writes the memory, so reading it gives some value.
+            body.out.do(f'call void asm sideeffect "", "r,~{{memory}}"(ptr {base})')
         body.memories.bases[memory.name] = lambda: base
 
     def unit_counts(self, out: Lanes) -> list[Value]:

@@ -8,6 +8,7 @@ from crossqueue.compiler.cpu.collectives import SUBGROUP_SIZE
 from crossqueue.compiler.cpu.counters import separate_counters
 from crossqueue.compiler.cpu.entries import write_module
 from crossqueue.compiler.cpu.reductions import scratch_bytes
+from crossqueue.compiler.cpu.sinking import sink_stores
 from crossqueue.compiler.cpu.survey import Survey
 from crossqueue.compiler.llvm import codegen
 from crossqueue.compiler.target import Code, Target
@@ -46,7 +47,7 @@ class CpuTarget(Target):
     def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
         # With no prefix, a kernel named memset would take the place of the C library's.
         entry = f"xq_{function.name}"
-        function = separate_counters(function)
+        function = separate_counters(sink_stores(function))
         survey = Survey(function.body)
         job = codegen.Job(
             write_module(function, survey, self._machine, entry),

@@ -23,6 +23,7 @@ from crossqueue.compiler.traversal import operands, subexpressions
 
 _KEEP_NEIGHBOURS = ("add", "sub", "min", "max", "rem", "and", "xor")
 _LOGIC = ("and", "or", "xor")
+_NO, _YES = constant(Type.BOOL, False), constant(Type.BOOL, True)
 
 
 def read_slot(out: Lanes, number: int, type: Type = Type.I64) -> Value:
@@ -155,6 +156,8 @@ class Values:
             return out.invert(parts[0])
         if expr.type is Type.BOOL and isinstance(expr, ir.Binary) and expr.op in _LOGIC:
             return out.logic(expr.op, *parts)
+        if expr.type is Type.BOOL and isinstance(expr, ir.Select):
+            return self._choose_flags(*parts)
         narrow, firsts = self._is_narrow(expr), parts
         parts = [
             self._unless_uniform(part, value, Type.I32 if narrow and self.fits(part) else part.type)
@@ -170,6 +173,21 @@ class Values:
         if isinstance(expr, ir.Binary) and expr.type is Type.I64:
             self._note_line(expr, firsts, result)
         return result
+
+    def _choose_flags(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        """Write a choice between bools as the `and` or the `or` that it mostly stands for."""
+        out = self._out
+        if if_false in (condition, _NO):
+            return out.logic("and", condition, if_true)
+        if if_true in (condition, _YES):
+            return out.logic("or", condition, if_false)
+        if if_false == _YES:
+            return out.logic("or", out.invert(condition), if_true)
+        sides = (
+            out.logic("and", condition, if_true),
+            out.logic("and", out.invert(condition), if_false),
+        )
+        return out.logic("or", *sides)
 
     def _note_line(self, expr: ir.Binary, firsts: list[Value], result: Value) -> None:
         """Follow values whose stride is known only at run time, as down an array's column."""
@@ -193,9 +211,16 @@ class Values:
     def _note_ends(self, expr: ir.Compare, firsts: list[Value], flags: Value) -> None:
         """Linear values that do not wrap are in order in all lanes if they are at both ends."""
         out, (left, right) = self._out, map(self.stride, operands(expr))
-        if left is None or right is None or expr.op in ("eq", "ne") or abs(left - right) > HIGHEST:
+        if left is None or right is None or abs(left - right) > HIGHEST:
             return
         last = out.math("add", firsts[0], (left - right) * (out.width - 1))
+        if expr.op in ("eq", "ne"):
+            if abs(left - right) == 1:
+                low = firsts[0] if left > right else last
+                gap = out.math("sub", firsts[1], low)._replace(type=Type.U64)
+                differ = out.test("ge", gap, out.width)
+                out.note(flags, *((differ, _NO) if expr.op == "ne" else (_NO, differ)))
+            return
         ends = [out.test(expr.op, side, firsts[1]) for side in (firsts[0], last)]
         out.note(flags, out.math("and", *ends), ops.unary(out, "not", out.math("or", *ends)))
 
