@@ -40,14 +40,14 @@ def test_bad_architectures_and_types_are_refused():
 
 
 def test_a_failure_in_llvm_is_an_exception():
-    # LLVM knows this name as an instruction, and dies on the missing operands.
-    broken = xq.extern("_Z21__spirv_ControlBarrier", None)
+    # LLVM knows this name as an instruction, and aborts on the missing operand.
+    broken = xq.extern("_Z7barrierj", None)
 
     @xq.kernel
     def dies(i, x):
         broken()
 
-    with pytest.raises(xq.CompileError, match=r"broken\(\)"):
+    with pytest.raises(xq.CompileError, match=r"(?s)test_target.py:\d+.*cannot compile kernel dies"):
         xq.compile(64, dies, X, backend="level_zero")
     assert compile_saxpy().binary
 

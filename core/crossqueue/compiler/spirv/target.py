@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from crossqueue.compiler.gpu.dialect import IndexKind
+from crossqueue.compiler.gpu.dialect import IndexKind, Pointer
 from crossqueue.compiler.gpu.target import GpuTarget
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.codegen import Job, Output
@@ -21,6 +21,8 @@ _INDICES = {
 }
 _LOCAL_AND_GLOBAL_FENCE = "i32 3"
 _DEVICE_SCOPE = "i32 1"
+_GROUP_SCOPE = "i32 2"
+_RELAXED = "i32 0"
 _ACQUIRE_RELEASE_OF_GLOBAL_MEMORY = "i32 520"
 _INTEL_EXTENSIONS = (
     "SPV_INTEL_subgroups",
@@ -47,10 +49,11 @@ class SpirvTarget(GpuTarget):
     """
 
     traits = frozenset({"device", "spirv"})
-    # Those that OpenCL promises to within 4 ULP.
+    # Those that OpenCL promises to within 4 ULP, less cosh, exp, log1p and sinh, which PoCL 7.1
+    # gets wrong at the ends of their ranges.
     math = frozenset({
-        "acos", "acosh", "asin", "asinh", "cbrt", "cos", "cosh", "exp", "exp2", "expm1", "fmod",
-        "hypot", "log", "log10", "log1p", "log2", "sin", "sinh",
+        "acos", "acosh", "asin", "asinh", "cbrt", "cos", "exp2", "expm1", "fmod", "hypot", "log",
+        "log10", "log2", "sin",
     })  # fmt: skip
     calling_convention = "spir_kernel"
     function_convention = "spir_func"
@@ -104,6 +107,19 @@ class SpirvTarget(GpuTarget):
     def shuffle(self, out: Builder, word: Value, lane: Value) -> Value:
         name = _mangle("intel_sub_group_shuffle", "jj")
         return Value(Type.U32, self._call(out, "i32", name, word, lane))
+
+    def atomic(
+        self, out: Builder, op: str, pointer: Pointer, value: Value, expected: Value | None
+    ) -> Value:
+        if expected is None:
+            return super().atomic(out, op, pointer, value, expected)
+        # LLVM's own cmpxchg gives a pair, and LLVM 22 may abort when it takes that apart.
+        word = "j" if value.type.bits == 32 else "m"
+        parameters = f"PU3AS{pointer.space}{word}iii{word}{word}"
+        name = _mangle("__spirv_AtomicCompareExchange", parameters)
+        scope = _GROUP_SCOPE if pointer.space == self.local_space else _DEVICE_SCOPE
+        operands = (pointer, scope, _RELAXED, _RELAXED, value, expected)
+        return Value(value.type, self._call(out, value.llvm_type, name, *operands))
 
     def call_math(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
         first = arguments[0]
