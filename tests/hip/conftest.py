@@ -116,9 +116,9 @@ def released(device, monkeypatch):
     def spy(name):
         method = getattr(HipApi, name)
 
-        def counted(api, handle, *rest):
+        def counted(api, handle, **options):
             calls.append((name, handle))
-            method(api, handle, *rest)
+            method(api, handle, **options)
 
         monkeypatch.setattr(HipApi, name, counted)
 

@@ -80,7 +80,7 @@ def test_atomics_that_pcie_lacks_are_loops(arch):
 def with_assembly(text, constraints):
     @xq.kernel
     def kernel(i, x):
-        x[i] = xq.asm(text, constraints, np.float32, math.sin(x[i]))
+        x[i] = xq.asm(text, constraints, np.float32, math.atan(x[i]))
 
     return kernel
 

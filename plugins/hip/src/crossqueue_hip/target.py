@@ -47,11 +47,12 @@ class AmdgpuTarget(GpuTarget):
 
     backend = "hip"
     traits = frozenset({"device", "hip", "hiplike"})
-    # ocml's erfc, lgamma and tgamma are allowed more than 4 ULP, so they are left out.
+    # The rest of ocml would break the promise of 4 ULP and C's special values. Its erfc, lgamma
+    # and tgamma are allowed more; sin, cos and tan lose 9 bits at some huge float64 arguments; and
+    # expm1 and log1p lose the sign of a zero.
     math = frozenset({
-        "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf",
-        "exp", "exp2", "expm1", "fmod", "hypot", "log", "log10", "log1p", "log2", "pow", "sin",
-        "sinh", "tan", "tanh",
+        "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "exp",
+        "exp2", "fmod", "hypot", "log", "log10", "log2", "pow", "sinh", "tanh",
     })  # fmt: skip
     max_local_bytes = 64 * 1024
     max_grid_threads = 2**32 - 1
