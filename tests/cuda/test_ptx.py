@@ -63,9 +63,11 @@ def test_unaligned_views_have_many_loads_in_flight():
 def test_a_guarded_stencil_shares_loads_and_makes_them_all_first(kernel, ndim):
     shape = (16,) * ndim
     ptx = compiled(shape, getattr(subjects, kernel), zeros(shape), zeros(shape))
-    items = 4 * accesses(ptx, "st").count(16)
+    # Rows at the range's edges run one at a time, in a copy of the code.
+    loads = max((accesses(part, "ld") for part in ptx.split("st.global")), key=len)
+    items = 4 * (accesses(ptx, "st").count(16) - 1)
     assert items >= 8
-    assert len(accesses(ptx, "ld")) < 1.5 * items
+    assert items / 4 < len(loads) <= 1.5 * items
 
 
 def test_float32_code_has_no_double_instruction():
@@ -91,13 +93,13 @@ def test_small_ranges_count_in_32_bits():
 
 
 @pytest.mark.parametrize("name", ["my_kernel", "add", "sin", "malloc", "WARP_SZ", "_", "größe"])
-def test_kernels_keep_their_names_where_ptx_allows(name):
+def test_a_kernel_may_have_any_name(name):
     def kernel(i, x):
         x[i] = math.sin(x[i])
 
     kernel.__name__ = kernel.__qualname__ = name
     ptx = compiled(8, xq.kernel(kernel), zeros(8))
-    assert not name.isascii() or re.search(rf"\.entry {name}_?\(", ptx)
+    assert not name.isascii() or f".entry xq_{name}(" in ptx
 
 
 @xq.kernel
@@ -179,11 +181,11 @@ def test_foreign_code():
         ("llvm.no.such.intrinsic", np.float32),
         ("llvm.amdgcn.rsq.f32", np.float32),
         ("llvm.sqrt.f32", np.int32),
-        ("foreign", np.float32),
+        ("xq_foreign", np.float32),
     ],
 )
 def test_a_wrong_symbol_is_refused_with_its_place(symbol, result):
-    with pytest.raises(xq.CompileError, match=r"(?s)test_ptx\.py.*x\[i\] = function"):
+    with pytest.raises(xq.CompileError, match=r"(?s)test_ptx\.py.*x\[i\] = function.*\^"):
         compiled(8, calling(xq.extern(symbol, result, np.float32)), zeros(8))
 
 

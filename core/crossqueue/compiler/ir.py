@@ -339,6 +339,8 @@ class Foreign:
     arguments: tuple[Expr | tuple[Memory, Expr], ...]
     constraints: str = ""
     where: str = ""
+    excerpt: str = ""
+    """The line at `where`, with carets under the call."""
 
 
 Stmt: TypeAlias = (

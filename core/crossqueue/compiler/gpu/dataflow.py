@@ -7,10 +7,10 @@ own order is kept, by stages: a stage's loads all come before its effects.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.gpu.graph import ALWAYS, Graph, Mask, Node
@@ -26,6 +26,8 @@ class Tile(NamedTuple):
     runs: int = 1
     rows: int = 1
     planes: int = 1
+    anchor: Place | None = None
+    """The first item's place in an unaligned stream of stores. Tiles start at its cache lines."""
 
     @property
     def items(self) -> tuple[int, int, int]:
@@ -38,6 +40,12 @@ class Place(NamedTuple):
     memory: ir.Memory
     base: Node
     shift: int
+
+
+class Access(NamedTuple):
+    kind: Literal["load", "store", "atomic"]
+    place: Place
+    mask: Mask
 
 
 @dataclass(slots=True)
@@ -64,9 +72,26 @@ class Dataflow:
         self.loads: dict[Node, set[Mask]] = {}
         """Each load, whose `detail` is its `Place`, with the masks of the items that make it."""
         self.effects: list[Effect] = []
-        self._origins = [self.graph.node("origin", self.graph.index_type, a) for a in range(3)]
-        for origin, multiple in zip(self._origins, (tile.run, tile.rows, tile.planes), strict=True):
+        self.origins = [self.graph.node("origin", self.graph.index_type, a) for a in range(3)]
+        for origin, multiple in zip(self.origins, (tile.run, tile.rows, tile.planes), strict=True):
             origin.multiple = multiple
+
+    def assume_usual_rows(self, tile: Tile) -> Mask:
+        """Choose conditions that a tile's rows meet away from the range's edges, and assume them.
+
+        They are those, on the way to most of an item's accesses, that do not change along a row.
+        Without them, all rows have the same few masks. Call this before `add_tile`.
+        """
+        usual = ALWAYS
+        for z in range(tile.planes):
+            for y in range(tile.rows):
+                masks = Counter(access.mask for access in self.add_item((0, y, z), bounded=True))
+                [(commonest, _)] = masks.most_common(1)
+                usual |= {condition for condition in commonest if condition.is_shared}
+        self.loads.clear()
+        self.effects.clear()
+        self.graph.take_as_true(usual)
+        return usual
 
     def add_tile(self, tile: Tile, bounded: bool) -> None:
         """Add a tile's items. If `bounded`, all but the first may lie outside the range."""
@@ -76,15 +101,13 @@ class Dataflow:
                     for x in range(tile.run):
                         self.add_item((x, y, z), run, bounded)
 
-    def add_item(
-        self, steps: Sequence[int], run: int = 0, bounded: bool = False
-    ) -> list[tuple[str, Place]]:
+    def add_item(self, steps: Sequence[int], run: int = 0, bounded: bool = False) -> list[Access]:
         """Add the item that is (x, y, z) steps from the start of a run, and list its accesses."""
         graph, ndim = self.graph, self.function.ndim
         type, unsigned = graph.index_type, UNSIGNED[graph.index_type.bits]
         ids, mask = {}, ALWAYS
         for axis in range(ndim):
-            index = origin = self._origins[axis]
+            index = origin = self.origins[axis]
             if axis == 0 and run:
                 width = graph.node("width", type)
                 width.multiple = origin.multiple
@@ -96,9 +119,8 @@ class Dataflow:
             ids[dim] = index
             if bounded and index is not origin:
                 extent = graph.node("slot", unsigned, dim)
-                mask |= {
-                    graph.node("compare", Type.BOOL, "lt", graph.cast(unsigned, index), extent)
-                }
+                inside = graph.node("compare", Type.BOOL, "lt", graph.cast(unsigned, index), extent)
+                mask |= graph.assuming(inside, True)
         item = _Item(self, ids)
         item.run(self.function.body, _State(mask, {}))
         return item.accesses
@@ -111,7 +133,7 @@ class _State(NamedTuple):
 
 class _Item:
     def __init__(self, flow: Dataflow, ids: dict[int, Node]) -> None:
-        self.accesses: list[tuple[str, Place]] = []
+        self.accesses: list[Access] = []
         self._flow = flow
         self._graph = flow.graph
         self._ids = ids
@@ -149,6 +171,8 @@ class _Item:
     def _branch(self, stmt: ir.If, state: _State) -> _State | None:
         graph, exits = self._graph, self._exit_count()
         condition = self._value(stmt.condition, state)
+        if condition.kind == "constant":
+            return self.run(stmt.then if condition.detail[0] else stmt.otherwise, state)
         then, otherwise = (
             self.run(
                 body, _State(state.mask | graph.assuming(condition, holds), {**state.variables})
@@ -204,8 +228,9 @@ class _Item:
         if isinstance(stmt, ir.Combine):
             effect.stage = max(stages)
         else:
-            kind = "store" if isinstance(stmt, ir.Store) else "atomic"
-            place = effect.place = self._place(kind, stmt.memory, stmt.offset, state)
+            place = effect.place = self._place(stmt, state)
+            kind: Literal["store", "atomic"] = "store" if isinstance(stmt, ir.Store) else "atomic"
+            self.accesses.append(Access(kind, place, state.mask))
             array = _array(stmt.memory)
             effect.stage = self._stored[array] = max(*stages, place.base.stage, self._loaded[array])
             if self._joins_last_turn(effect, place):
@@ -229,13 +254,12 @@ class _Item:
             for other in self._effects[self._effects[-1].turn :]
         )
 
-    def _place(self, kind: str, memory: ir.Memory, offset: ir.Expr, state: _State) -> Place:
-        place = Place(memory, *self._graph.split(self._value(offset, state)))
-        self.accesses.append((kind, place))
-        return place
+    def _place(self, access: ir.Load | ir.Store | ir.Atomic, state: _State) -> Place:
+        return Place(access.memory, *self._graph.split(self._value(access.offset, state)))
 
     def _load(self, expr: ir.Load, state: _State) -> Node:
-        place, array = self._place("load", expr.memory, expr.offset, state), _array(expr.memory)
+        place, array = self._place(expr, state), _array(expr.memory)
+        self.accesses.append(Access("load", place, state.mask))
         needs = (place.base, *state.mask)
         stage = 1 + max(self._stored[array], *(node.stage for node in needs))
         self._loaded[array] = max(self._loaded[array], stage)
@@ -272,7 +296,7 @@ class _Item:
             case ir.Compare(op=op):
                 return graph.node("compare", type, op, *parts)
             case ir.Unary(op=op):
-                return graph.node("unary", type, op, *parts)
+                return graph.unary(op, *parts)
             case ir.Math(name=name):
                 return graph.node("math", type, name, *parts)
 

@@ -46,6 +46,8 @@ class Frame:
     ) -> None:
         self.dialect = dialect
         self.function = function
+        self.entry = f"xq_{function.name}"
+        """The prefix keeps it clear of assemblers' reserved words and of library functions."""
         self.geometry = geometry
         self.out = Builder(Module(dialect.instructions))
         self.index_type = Type.I32 if function.small else Type.I64
@@ -87,7 +89,7 @@ class Frame:
 
     def local_array(self, name: str, type: Type, count: int) -> Pointer:
         space = self.dialect.local_space
-        symbol = f"@{quote(f'{self.function.name}_local_{name}')}"
+        symbol = f"@{quote(f'{self.entry}_local_{name}')}"
         array = f"[{max(count, 1)} x {type_name(stored_type(type))}]"
         self.out.module.add(
             f"{symbol} = internal addrspace({space}) global {array} undef, align {_ARRAY_ALIGNMENT}"
@@ -111,7 +113,7 @@ class Frame:
         dialect, module = self.dialect, self.out.module
         attributes = dialect.kernel_attributes(module, self.geometry.threads, self.block)
         self.out.define(
-            f"{dialect.calling_convention} void @{quote(self.function.name)}({parameters}) "
+            f"{dialect.calling_convention} void @{quote(self.entry)}({parameters}) "
             f"convergent nounwind {attributes}"
         )
         return str(module)
@@ -223,9 +225,13 @@ class Frame:
 
     @contextmanager
     def stride(
-        self, start: Value, stop: Value, step: Value, unroll: bool = False
+        self, start: Value, stop: Value, step: Value, unroll: bool = False, seldom: bool = False
     ) -> Iterator[Value]:
-        """Count unsigned numbers from `start` to below `stop`, with no overflow."""
+        """Count unsigned numbers from `start` to below `stop`, with no overflow.
+
+        A loop that `seldom` repeats hides its step, or LLVM would spend a register on each of the
+        body's addresses in order to step them too.
+        """
         out = self.out
         top, after = out.fresh("stride"), out.fresh("after")
         counter = self.cell(start.type, start)
@@ -233,8 +239,11 @@ class Frame:
         out.start(top)
         index = self.get(counter)
         yield index
-        self.set(counter, self.apply("add", index, step))
-        more = self.test("lt", step, self.apply("sub", stop, index))
+        left = self.apply("sub", stop, index)
+        self.set(
+            counter, self.apply("add", index, self.apply("min", step, left) if seldom else step)
+        )
+        more = self.test("lt", step, left)
         hint = "" if unroll else f", !llvm.loop {self._rolled_loop()}"
         out.do(f"br {more}, label %{top}, label %{after}{hint}")
         out.start(after)

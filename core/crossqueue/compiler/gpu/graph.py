@@ -25,6 +25,8 @@ class Node:
     operands: tuple[Node, ...]
     stage: int
     """How many rounds of loads must come before it."""
+    is_shared: bool
+    """Whether it is known before any access, and is the same all along a row of the range."""
     multiple: int = 1
     """A number that divides it."""
     terms: Terms | None = None
@@ -46,6 +48,7 @@ class Graph:
     def __init__(self, index_type: Type) -> None:
         self.index_type = index_type
         self._nodes: dict[Hashable, Node] = {}
+        self._facts: dict[Node, Node] = {}
 
     def node(
         self, kind: str, type: Type, detail: Hashable = None, *operands: Node, stage: int = 0
@@ -54,15 +57,27 @@ class Graph:
         node = self._nodes.get(key)
         if node is None:
             stage = max([stage, *(operand.stage for operand in operands)])
-            node = self._nodes[key] = Node(len(self._nodes), kind, type, detail, operands, stage)
-        return node
+            is_own = kind in ("load", "result", "width") or (kind, detail) == ("origin", 0)
+            is_shared = not is_own and all(operand.is_shared for operand in operands)
+            node = Node(len(self._nodes), kind, type, detail, operands, stage, is_shared)
+            self._nodes[key] = node
+        return self._facts.get(node, node)
 
     def constant(self, type: Type, number: bool | int | float) -> Node:
         # The repr tells 0.0 from -0.0.
         return self.node("constant", type, (number, repr(number)))
 
     def binary(self, op: str, left: Node, right: Node, exact: bool = False) -> Node:
+        if left.type is Type.BOOL and op in ("and", "or"):
+            for known, other in ((left, right), (right, left)):
+                if known.kind == "constant":
+                    return other if bool(known.detail[0]) == (op == "and") else known
         return self.node("binary", left.type, (op, exact and left.type.is_float), left, right)
+
+    def unary(self, op: str, value: Node) -> Node:
+        if (op, value.kind, value.type) == ("not", "constant", Type.BOOL):
+            return self.constant(Type.BOOL, not value.detail[0])
+        return self.node("unary", value.type, op, value)
 
     def cast(self, type: Type, value: Node) -> Node:
         return value if value.type is type else self.node("cast", type, None, value)
@@ -70,6 +85,8 @@ class Graph:
     def select(self, condition: Node, if_true: Node, if_false: Node) -> Node:
         if if_true is if_false:
             return if_true
+        if condition.kind == "constant":
+            return if_true if condition.detail[0] else if_false
         if if_true.type is Type.BOOL:
             # What `and` and `or` leave behind.
             if if_false in (condition, self.constant(Type.BOOL, False)):
@@ -87,7 +104,15 @@ class Graph:
         if condition.kind == "binary" and condition.detail[0] == ("and" if holds else "or"):
             left, right = condition.operands
             return self.assuming(left, holds) | self.assuming(right, holds)
-        return frozenset({condition if holds else self.node("unary", Type.BOOL, "not", condition)})
+        part = condition if holds else self.unary("not", condition)
+        return ALWAYS if part.kind == "constant" and part.detail[0] else frozenset({part})
+
+    def take_as_true(self, mask: Mask) -> None:
+        """Replace these conditions by constants, in the values that are made from now on."""
+        for condition in sorted(mask):
+            is_negated = condition.kind == "unary"
+            known = condition.operands[0] if is_negated else condition
+            self._facts[known] = self.constant(Type.BOOL, not is_negated)
 
     def all_of(self, mask: Mask) -> Node | None:
         """Give a mask as one condition, or None if it always holds."""

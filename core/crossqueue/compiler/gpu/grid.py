@@ -7,9 +7,10 @@ from contextlib import ExitStack
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.gpu import collectives, reductions, tiling
-from crossqueue.compiler.gpu.dataflow import Dataflow, Tile
+from crossqueue.compiler.gpu.dataflow import Dataflow, Place, Tile
 from crossqueue.compiler.gpu.dialect import Dialect, IndexKind
 from crossqueue.compiler.gpu.frame import Frame
+from crossqueue.compiler.gpu.graph import ALWAYS
 from crossqueue.compiler.gpu.interleaving import Interleaving
 from crossqueue.compiler.gpu.narrowing import narrow
 from crossqueue.compiler.gpu.statements import Item
@@ -20,7 +21,9 @@ from crossqueue.compiler.llvm.text import UNSIGNED, Value, constant
 from crossqueue.compiler.target import Code, Geometry
 from crossqueue.errors import CompileError
 
+VERSION = True
 _THREADS = 256
+_LINE_BYTES = 128
 _MAX_BLOCK_DEPTH = 64
 
 
@@ -41,7 +44,7 @@ def lower(dialect: Dialect, function: ir.Function, survey: Survey) -> tuple[str,
             f"its group operations and reductions take, but {dialect.backend} ({dialect.arch}) has "
             f"{dialect.max_local_bytes}: make its local arrays smaller"
         )
-    return frame.finish(), Code(b"", function.name, frame.geometry, walk.reductions.scratch_bytes)
+    return frame.finish(), Code(b"", frame.entry, frame.geometry, walk.reductions.scratch_bytes)
 
 
 def _geometry(dialect: Dialect, function: ir.Function, tile: Tile) -> Geometry:
@@ -88,18 +91,40 @@ class _Walk:
                 origins.insert(0, self._enter(loops, axis, least_span, start, stop, step))
             if tile == Tile():
                 self._one_item(origins)
+            elif self._ndim == 1:
+                self._line(tile, origins)
             else:
-                self._whole_tile(tile, origins)
+                self._rows(tile, origins)
 
-    def _whole_tile(self, tile: Tile, origins: list[Value]) -> None:
-        frame = self._frame
-        width = frame.apply("mul", self._index("threads", 0), tile.run)
+    def _rows(self, tile: Tile, origins: list[Value]) -> None:
+        """Run a tile's rows at once, or at the range's edges one by one, to spare them masks."""
+        frame, row = self._frame, Tile(tile.run, tile.runs)
         flow = Dataflow(frame.function, tile)
-        flow.add_tile(tile, bounded=self._ndim > 1)
-        interleaving = Interleaving(frame, flow, origins, width, self.reductions)
-        if self._ndim > 1:
+        usual = ALWAYS if tile == row or not VERSION else flow.assume_usual_rows(tile)
+        flow.add_tile(tile, bounded=True)
+        interleaving = Interleaving(frame, flow, origins, self._width(tile), self.reductions)
+        is_usual = interleaving.condition(usual)
+        with frame.when(is_usual):
             interleaving.write()
+        if is_usual is None:
             return
+        count = self._number(tile.rows * tile.planes)
+        with ExitStack() as stack:
+            stack.enter_context(frame.when(ops.unary(frame.out, "not", is_usual)))
+            number = stack.enter_context(frame.stride(self._number(0), count, self._number(1)))
+            place = origins[:1]
+            for axis, op in zip(range(1, self._ndim), ("rem", "div"), strict=False):
+                place.append(frame.apply("add", origins[axis], frame.apply(op, number, tile.rows)))
+                stack.enter_context(frame.when(frame.test("lt", place[axis], self._extent(axis))))
+            self._rows(row, place)
+
+    def _width(self, tile: Tile) -> Value:
+        return self._frame.apply("mul", self._index("threads", 0), tile.run)
+
+    def _line(self, tile: Tile, origins: list[Value]) -> None:
+        frame, width = self._frame, self._width(tile)
+        flow = Dataflow(frame.function, tile)
+        flow.add_tile(tile, bounded=False)
 
         # One dimension has one ragged end. Taking it item by item spares all other tiles their
         # masks, and keeps every vector within its array.
@@ -107,17 +132,32 @@ class _Walk:
             across = frame.apply("mul", frame.apply("div", number, tile.run), width)
             return frame.apply("add", across, frame.apply("rem", number, tile.run))
 
-        count, one = self._number(tile.items[0]), self._number(1)
-        left = frame.apply("sub", self._extent(0), origins[0])
-        is_whole = frame.test("lt", distance(frame.apply("sub", count, one)), left)
+        count, one, extent = self._number(tile.items[0]), self._number(1), self._extent(0)
+        origin = frame.apply("add", origins[0], self._head(tile.anchor))
+        last = frame.apply("add", origin, distance(frame.apply("sub", count, one)))
+        is_whole = frame.test("lt", last, extent)
         with frame.when(is_whole):
-            interleaving.write()
+            Interleaving(frame, flow, [origin], width, self.reductions).write()
         with (
             frame.when(ops.unary(frame.out, "not", is_whole)),
             frame.stride(self._number(0), count, one) as number,
-            frame.when(frame.test("lt", distance(number), left)),
+            frame.when(frame.test("lt", frame.apply("add", origins[0], distance(number)), extent)),
         ):
-            self._one_item([frame.apply("add", origins[0], distance(number))])
+            index = frame.apply("add", origin, distance(number))
+            if tile.anchor is not None:
+                # What was moved past the end takes the items before the first whole line.
+                past = frame.apply("sub", index, extent)
+                index = ops.select(frame.out, frame.test("lt", index, extent), index, past)
+            self._one_item([index])
+
+    def _head(self, anchor: Place | None) -> Value:
+        """Count the items that come before a stream's first whole cache line."""
+        if anchor is None:
+            return self._number(0)
+        frame, size = self._frame, anchor.memory.type.bits // 8
+        element = frame.apply("div", frame.slot(anchor.memory.slot, self._type), size)
+        short = frame.apply("sub", self._number(-anchor.shift), element)
+        return frame.apply("min", frame.apply("rem", short, _LINE_BYTES // size), self._extent(0))
 
     def _one_item(self, place: list[Value]) -> None:
         ids = {("global", self._ndim - 1 - axis): index for axis, index in enumerate(place)}
@@ -158,7 +198,8 @@ class _Walk:
         """Open the loop along an axis, where a block covers `span` items of it or more."""
         frame = self._frame
         if not self._covers(axis, span):
-            return loops.enter_context(frame.stride(start, stop, step))
+            seldom = not frame.geometry.max_blocks or self._ndim > 1
+            return loops.enter_context(frame.stride(start, stop, step, seldom=seldom))
         if frame.function.local_size is None:
             loops.enter_context(frame.when(frame.test("lt", start, stop)))
         return start

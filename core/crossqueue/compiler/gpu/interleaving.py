@@ -98,7 +98,7 @@ class Interleaving:
     def _load_batch(self, mask: Mask, vectors: list[list[Node]]) -> list[Value]:
         frame, out = self._frame, self._out
         pointers = [self._address(vector[0].detail) for vector in vectors]
-        condition = self._condition(mask)
+        condition = self.condition(mask)
         skipped = out.block
         with frame.when(condition):
             taken = out.block
@@ -119,31 +119,38 @@ class Interleaving:
 
     def _store_all(self, stores: list[Effect]) -> None:
         rows: defaultdict[Place, dict[int, Effect]] = defaultdict(dict)
+        vectors = []
         for store in stores:
             assert store.place is not None
             row = rows[store.place._replace(shift=0)]
             if row.setdefault(store.place.shift, store) is not store:
-                self._store([store])
+                vectors.append([store])
         for place, by_shift in rows.items():
             for shifts in _vectors(by_shift, widest(place, self._frame.dialect.vector_bytes)):
-                self._store([by_shift[shift] for shift in shifts])
+                vectors.append([by_shift[shift] for shift in shifts])
+        batches: defaultdict[tuple[Mask, ...], list[list[Effect]]] = defaultdict(list)
+        for vector in vectors:
+            batches[tuple(store.mask for store in vector)].append(vector)
+        for masks, batch in batches.items():
+            self._store_batch(masks, batch)
 
-    def _store(self, stores: list[Effect]) -> None:
-        """Store neighbours as one vector if all their items are on, and else one by one."""
+    def _store_batch(self, masks: tuple[Mask, ...], vectors: list[list[Effect]]) -> None:
+        """Store neighbours as vectors if all their lanes' masks hold, and else lane by lane."""
         frame, out = self._frame, self._out
-        pointers = [self._address(store.place) for store in stores if store.place]
-        values = [ops.to_memory(out, self._value(store.value)) for store in stores]
-        masks = {store.mask for store in stores}
-        every = self._condition(frozenset().union(*masks))
+        pointers = [[self._address(s.place) for s in vector if s.place] for vector in vectors]
+        values = [[ops.to_memory(out, self._value(s.value)) for s in vector] for vector in vectors]
+        every = self.condition(frozenset().union(*masks))
         with frame.when(every):
-            frame.store(pointers[0], self._pack(values))
-        if len(masks) > 1:
+            for places, parts in zip(pointers, values, strict=True):
+                frame.store(places[0], self._pack(parts))
+        if len(set(masks)) > 1:
             assert every is not None
-            conditions = [self._condition(store.mask) for store in stores]
+            conditions = [self.condition(mask) for mask in masks]
             with frame.when(ops.unary(out, "not", every)):
-                for condition, pointer, value in zip(conditions, pointers, values, strict=True):
+                for lane, condition in enumerate(conditions):
                     with frame.when(condition):
-                        frame.store(pointer, value)
+                        for places, parts in zip(pointers, values, strict=True):
+                            frame.store(places[lane], parts[lane])
 
     def _pack(self, values: list[Value]) -> Value:
         if len(values) == 1:
@@ -158,7 +165,7 @@ class Interleaving:
         frame, out, stmt = self._frame, self._out, effect.stmt
         if isinstance(stmt, ir.Store):
             return
-        value, condition = self._value(effect.value), self._condition(effect.mask)
+        value, condition = self._value(effect.value), self.condition(effect.mask)
         if isinstance(stmt, ir.Combine):
             self._reductions.combine(stmt.reduction, value, condition)
             return
@@ -175,7 +182,8 @@ class Interleaving:
                 old = out.value(old.type, f"phi {type_name(old.type)} {sources}")
             self._values[effect.result] = old
 
-    def _condition(self, mask: Mask) -> Value | None:
+    def condition(self, mask: Mask) -> Value | None:
+        """Compute a mask, or give None if it always holds."""
         condition = self._graph.all_of(mask)
         return None if condition is None else self._value(condition)
 

@@ -181,8 +181,10 @@ class Item:
                 return constant(type, number)
             case ir.Binary(_, op, left, right, exact):
                 return ops.binary(out, op, self._value(left), self._value(right), exact)
-            case ir.Slot(type, index):
-                return frame.slot(index, type)
+            case ir.Slot(type, index, _, multiple):
+                slot = frame.slot(index, type)
+                # Clearing bits that are clear shows LLVM which rows it can load as vectors.
+                return frame.apply("and", slot, -(multiple & -multiple)) if multiple > 1 else slot
             case ir.Id(kind, dim, type):
                 return cast(out, self._ids[kind, dim], type)
             case ir.Load(type, memory, offset):

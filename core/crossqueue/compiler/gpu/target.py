@@ -68,7 +68,7 @@ class GpuTarget(Dialect):
         if not foreign:
             return CompileError(f"{problem}\nThis is a fault in crossqueue: please report it")
         named = [call for call in foreign if repr(call.text) in reason]
-        places = "\n".join(dict.fromkeys(call.where for call in named or foreign))
+        places = "\n".join(dict.fromkeys(f"{c.where}\n{c.excerpt}" for c in named or foreign))
         return CompileError(
             f"{places}\n{problem}\nCheck the name or text, the types and the constraints, and "
             "keep code for other targets under a test of xq.target"

@@ -33,17 +33,20 @@ def choose(dialect: Dialect, function: ir.Function) -> Tile:
     # The same accesses of an item and of its neighbours show how each moves.
     probe = Dataflow(function, Tile(run=_MAX_ITEMS))
     first, beside = probe.add_item((0, 0, 0)), probe.add_item((1, 0, 0))
-    moving = [(kind, a, b) for (kind, a), (_, b) in zip(first, beside, strict=True) if a != b]
+    pairs = zip(first, beside, strict=True)
+    moving: list[tuple[str, Place, Place]] = [
+        (a.kind, a.place, b.place) for a, b in pairs if a.place != b.place
+    ]
     if not moving:
         return Tile()
     size = max(place.memory.type.bits // 8 for _, place, _ in moving)
     run = min(_run(moving, dialect.vector_bytes), allowed)
     wanted = run if run > 1 else min(max(_BYTES_IN_FLIGHT // size, 2), _MAX_SCALAR_ITEMS)
 
-    loaded = {place for kind, place in first if kind == "load"}
+    loaded = {place for kind, place, _ in first if kind == "load"}
     loaded &= {place for _, place, _ in moving}
     shares_rows, shares_planes = (
-        axis < function.ndim and any(place in loaded for _, place in probe.add_item(steps))
+        axis < function.ndim and any(access.place in loaded for access in probe.add_item(steps))
         for axis, steps in ((1, (0, 1, 0)), (2, (0, 0, 1)))
     )
     if shares_rows or shares_planes:
@@ -56,7 +59,17 @@ def choose(dialect: Dialect, function: ir.Function) -> Tile:
         return Tile(run, planes=more)
     if shares_rows or (function.ndim > 1 and run == 1):
         return Tile(run, rows=more)
-    return Tile(run, runs=more)
+    return Tile(run, runs=more, anchor=_anchor(probe, moving) if run == 1 else None)
+
+
+def _anchor(probe: Dataflow, moving: list[tuple[str, Place, Place]]) -> Place | None:
+    """Find a store to consecutive elements. A warp that straddles lines writes them in parts."""
+    if probe.function.reductions:
+        return None  # Their order must not depend on an address.
+    for kind, here, _ in moving:
+        if kind == "store" and probe.graph.terms(here.base) == {(probe.origins[0],): 1}:
+            return here
+    return None
 
 
 def _run(moving: list[tuple[str, Place, Place]], vector_bytes: int) -> int:

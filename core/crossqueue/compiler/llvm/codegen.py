@@ -90,9 +90,7 @@ def run(job: Job) -> Output:
             _link(module, job.libraries, context)
         _optimise(module, machine, job)
         undefined = tuple(
-            function.name
-            for function in module.functions
-            if function.is_declaration and not function.name.startswith("llvm.")
+            f.name for f in module.functions if f.is_declaration and not _is_intrinsic(f)
         )
         text = str(module) if job.listing else ""
         if job.assembly:
@@ -103,6 +101,11 @@ def run(job: Job) -> Output:
             with module.clone() as copy:  # Emitting changes a module.
                 assembly = machine.emit_assembly(copy)
         return Output(machine.emit_object(module), undefined, text, assembly)
+
+
+def _is_intrinsic(function: Any) -> bool:
+    """LLVM accepts any name that looks like one, but gives attributes only to those it knows."""
+    return function.name.startswith("llvm.") and b"nounwind" in b" ".join(function.attributes)
 
 
 @functools.lru_cache(maxsize=16)
