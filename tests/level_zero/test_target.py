@@ -1,5 +1,6 @@
 """The SPIR-V target: with no device, with the user's own symbols, and for other plugins."""
 
+import itertools
 import subprocess
 
 import numpy as np
@@ -121,3 +122,26 @@ print(np.array_equal(out.numpy(), values.reshape(3, 20).cumsum(1).ravel()), tota
 """
     result = run_python(code)
     assert result.stdout == "True 1770.0\n", result.stderr
+
+
+INTEGERS = tuple(np.dtype(f"{kind}{size}").type for size in (1, 2, 4, 8) for kind in "iu")
+
+
+@on_the_rig
+def test_each_chain_of_three_integer_casts():
+    @xq.kernel
+    def chains(i, x, out):
+        n = 0
+        for first in INTEGERS:
+            for second in INTEGERS:
+                for third in INTEGERS[::2]:
+                    out[i, n] = third(second(first(x[i])))
+                    n += 1
+
+    values = np.random.default_rng(0).integers(-(2**63), 2**63, 32)
+    queue = xq.Queue("level_zero:0")
+    out = queue.empty((32, 256), "int64")
+    queue.parallel_for(32, chains, queue.array(values), out)
+    types = itertools.product(INTEGERS, INTEGERS, INTEGERS[::2])
+    expected = [values.astype(a).astype(b).astype(c) for a, b, c in types]
+    np.testing.assert_array_equal(out.numpy().T, expected)

@@ -30,6 +30,7 @@ _INTEL_EXTENSIONS = (
     "SPV_EXT_shader_atomic_float_add",
 )
 _UNFUSED_STEP = re.compile(r"= f(add|sub|mul) (?!contract )")
+_TRUNCATION = re.compile(r"^  (%[\w.]+) = (trunc .* to (.+))$", re.MULTILINE)
 
 
 def _mangle(name: str, parameters: str) -> str:
@@ -147,6 +148,9 @@ class SpirvTarget(GpuTarget):
         # SPIR-V allows or forbids fused multiply-adds for a whole kernel.
         if not _UNFUSED_STEP.search(text):
             text += "!opencl.enable.FP_CONTRACT = !{}\n"
+        # LLVM 22 merges a truncation and an extension into an `and` of unlike types, unless
+        # something stands between them.
+        text = _TRUNCATION.sub(r"  \1.cut = \2\n  \1 = freeze \3 \1.cut", text)
         extensions = ",".join(f"+{name}" for name in _INTEL_EXTENSIONS)
         return Job(
             text,
