@@ -16,9 +16,9 @@ pytestmark = pytest.mark.backend("cuda")
 N = 64
 CUDA = 2, 0
 
-new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
-    ("PyCapsule_New", ctypes.pythonapi)
-)
+new_capsule = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)(("PyCapsule_New", ctypes.pythonapi))
 
 
 @xq.kernel
@@ -163,7 +163,9 @@ def test_a_copy_to_the_host_follows_the_producer(library, cu, their_stream, gate
     gate.hold(their_stream)
     theirs.fill(5)
     gate.open_soon()
-    assert xq.Queue("host").array(theirs).numpy().tolist() == [5] * N
+    result = np.zeros(N, "int32")
+    xq.Queue("host").copy(result, theirs).wait()
+    assert result.tolist() == [5] * N
 
 
 @telling_library
@@ -261,3 +263,10 @@ def test_a_description_past_its_allocation_is_refused(cu, queue, stream):
 
     with pytest.raises(xq.ArgumentError, match="allocation ends"):
         queue.fill(Liar(), 0)
+
+
+def test_a_default_streams_number_means_the_current_contexts(cu, primary, foreign):
+    theirs = ByExchange(cu, 0)
+    for context in (primary, foreign, primary):
+        with cu.pushed(int(context)):
+            assert xq.get_native(xq.queue_for(theirs).context) == [context]

@@ -198,9 +198,9 @@ def test_a_kept_context_may_be_destroyed_by_its_owner(dropped, cu, device, spy, 
     # The new context, and its memory, are likely to get the old ones' addresses.
     handle = cu.new_context(device)
     queue, x = use(handle)
-    freed = spy("cuMemFree")
+    pointer, freed = xq.get_native(x), spy("cuMemFree")
     old = None
-    assert not collect(lambda: xq.get_native(x) in freed, seconds=0.05)
+    assert not collect(lambda: pointer in freed, seconds=0.05)
     assert x.numpy().tolist() == [7] * 4
     cu.cuCtxDestroy(handle)
     del queue, x

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from crossqueue.backends import Backend
 from crossqueue.dtypes import as_dtype
 from crossqueue.errors import ArgumentError, BackendUnavailableError
+from crossqueue.plugin import discovery
 from crossqueue.plugin.hookspecs import Handle
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import Storage, View
@@ -58,6 +60,8 @@ def view_of(value: Any, lane: Lane | None) -> View:
     interface = None if lane is None else _interface(value, lane.place)
     if lane is not None and interface is not None:
         return _view_by_interface(value, interface, lane.place)
+    if (view := _view_on_any_device(value)) is not None:
+        return view
     remedy = "make an array of it with queue.array()" if isinstance(value, list | range) else (
         "pass one of those, or annotate the parameter `Const` to compile the value in"
     )  # fmt: skip
@@ -73,6 +77,7 @@ def home_of(view: View) -> Place:
     return place or device_of(storage.device).default_context._places[0]
 
 
+@functools.cache
 def device_of(dlpack: tuple[int, int]) -> Device:
     """Find the device that DLPack's type and id name."""
     problems = []
@@ -140,6 +145,25 @@ def _interface(value: object, place: Place) -> dict[str, Any] | None:
     # Producers raise all kinds of error for a type that the interface has no name for.
     with contextlib.suppress(Exception):
         return dict(getattr(value, place.info.array_protocol or ""))
+    return None
+
+
+def _view_on_any_device(value: object) -> View | None:
+    """See an array by some backend's array protocol, which does not say what device it is on."""
+    refusal = None
+    for backend in Backend:
+        with contextlib.suppress(BackendUnavailableError):
+            protocol = discovery.load(backend).info.array_protocol
+            if protocol is None or not hasattr(value, protocol) or isinstance(value, type):
+                continue
+            for device in inventory(backend).devices:
+                place = device.default_context._places[0]
+                try:
+                    return _view_by_interface(value, dict(getattr(value, protocol)), place)
+                except ArgumentError as error:
+                    refusal = error
+    if refusal is not None:
+        raise refusal
     return None
 
 

@@ -48,6 +48,7 @@ class Lane(_native.Lane):
     def create(cls, place: Place) -> Lane:
         place.check()
         driver = place.driver.create_queue()
+        place.named.pop(driver.handle, None)  # A destroyed stream's address has been reused.
         handle = Owned(cls.key(place, driver), driver.release, parent=place.handle)
         lane = place.lanes[handle.record.key] = cls(place, driver, handle)
         return lane

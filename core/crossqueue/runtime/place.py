@@ -50,6 +50,8 @@ class Place(Space):
         self.is_default = device._driver.is_default(driver)
         self.pool = Pool(self)
         self.lanes: weakref.WeakValueDictionary[Key, Lane] = weakref.WeakValueDictionary()
+        self.named: weakref.WeakValueDictionary[int, Lane] = weakref.WeakValueDictionary()
+        """The lanes that array libraries have named, by their numbers for them."""
         self.programs: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
         self.recent: deque[object] = deque(maxlen=64)
         """Borrowed queues and loaded code that are likely to be asked for again."""
@@ -107,6 +109,9 @@ class Place(Space):
 
     def stream_lane(self, stream: int) -> Lane:
         """Give the lane that an array library's stream number names on this device."""
+        # What a default stream's number names depends on the thread's context.
+        if (lane := self.named.get(stream)) is not None and lane.is_current():
+            return lane
         call = functools.partial(self.device._plugin.call, "make_queue", device=self.device._driver)
         try:
             driver = call(handle=Handle(stream, stream), context=None)
@@ -116,6 +121,8 @@ class Place(Space):
         if stream != driver.handle:
             lane.alias = stream
         lane.place.remember(lane)
+        if lane.place is self and self.is_default and not lane.thread:
+            self.named[stream] = lane
         return lane
 
     def remember(self, lane: Lane) -> None:

@@ -91,9 +91,6 @@ class StreamContext(ContextDriver):
             finally:
                 self.api.exchange_capture_mode(earlier)
 
-    def is_alive(self) -> bool:
-        return True
-
     def destroy(self, call: Callable[[int], None], handle: int) -> None:
         """Destroy one of this context's objects, unless it has gone with the context."""
         if self.is_alive():

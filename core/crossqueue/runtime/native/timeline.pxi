@@ -344,6 +344,13 @@ cdef class Lane:
     cdef fail(self, str call, int status):
         raise self.noted(self.native_calls.error(call, status))
 
+    def is_current(self):
+        """Say whether the queue's context is known to be current on this thread."""
+        cdef uintptr_t current = 0
+        if self.calls.get_current == NULL or self.calls.get_current(&current) != 0:
+            return False
+        return current == self.calls.current
+
     cpdef bint capturing(self) except -1:
         """Say whether another library is capturing this queue into a graph."""
         cdef int found = 0, status
