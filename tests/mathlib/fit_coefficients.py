@@ -67,7 +67,6 @@ def odd_tail(function):
 def tables(kind):
     """Yield each table's name, meaning and contents for one type."""
     wide = kind is np.float64
-    bits = 64 if wide else 32
     eps = float(np.finfo(kind).eps)
     root2 = mp.sqrt(2)
     log_end = ((root2 - 1) / (root2 + 1)) ** 2 * 1.001
@@ -83,7 +82,7 @@ def tables(kind):
 
     def log_base(base):
         # The first part has so few bits that its product with any exponent is exact.
-        unit = 2 ** (bits // 2)
+        unit = 2 ** (32 if wide else 16)
         coarse = mp.nint(mp.log(2, base) * unit) / unit
         two = kind(float(coarse)), kind(float(mp.log(2, base) - coarse))
         return two + split(1 / mp.log(base), kind, 2)
@@ -93,10 +92,11 @@ def tables(kind):
     yield "TWO_THIRDS", "In two parts.", split(mp.mpf(2) / 3, kind, 2)
     yield "BASE_10", "log10(2) and log10(e), each in two parts.", log_base(10)
     yield "BASE_2", "log2(2) and log2(e), each in two parts.", log_base(2)
-    words = range(20 if wide else 8)
-    with mp.workprec(bits * (len(words) + 1)):
-        digits = [int(2 / mp.pi * 2 ** (bits * word)) % 2**bits for word in words]
-    yield "TWO_OVER_PI", "Its binary digits, from one word before the point.", tuple(digits)
+    bits, count = (48, 24) if wide else (20, 10)
+    with mp.workprec(bits * (count + 2)):
+        digits = [int(2 / mp.pi * 2 ** (bits * (n + 1))) % 2**bits for n in range(count)]
+    meaning = "Its digits in base 2**20 or 2**48, each over the base."
+    yield "TWO_OVER_PI", meaning, tuple(kind(digit / 2**bits) for digit in digits)
 
     def exp(r):
         return (mp.expm1(r) - r) / r**2
@@ -163,7 +163,7 @@ def tables(kind):
 def show(value):
     if isinstance(value, tuple):
         return f"({', '.join(map(show, value))})"
-    return f"0x{value:X}" if isinstance(value, int) else str(value)
+    return str(value)
 
 
 def wrap(table):

@@ -14,8 +14,6 @@ Bits: TypeAlias = Any
 """An integer as wide as the floats beside it."""
 
 SIGNED = (np.int32, np.int64)
-UNSIGNED = (np.uint32, np.uint64)
-WIDTH = (32, 64)
 FRACTION_BITS = (23, 52)
 BIAS = (127, 1023)
 SMALLEST_NORMAL = (2.0**-126, 2.0**-1022)

@@ -7,69 +7,38 @@ from numpy import float64
 
 from crossqueue.language.kernel import func
 from crossqueue.language.mathlib import coefficients, pairs
-from crossqueue.language.mathlib.floats import (
-    BIAS,
-    FRACTION_BITS,
-    SIGNED,
-    UNSIGNED,
-    WIDTH,
-    Bits,
-    Real,
-    is_negative,
-    polynomial,
-    round_product,
-)
+from crossqueue.language.mathlib.floats import Bits, Real, is_negative, polynomial, round_product
 from crossqueue.language.mathlib.pairs import Pair
-from crossqueue.language.primitives import bitcast, fma, mulhi, select, wrap
+from crossqueue.language.primitives import fma, select
 
 _HUGE = (2.0**17, 2.0**40)  # Up to here three parts of pi / 2 are enough.
+_DIGIT_BITS = (20, 48)  # A digit times a number leaves a pair a few bits to spare.
 
 
 @func
-def _quarter_turns(a: Real) -> tuple[Bits, Bits]:
-    """Give a / (pi / 2) modulo 4 in two words, of which the top two bits are the integer part.
-
-    This is Payne and Hanek's reduction: of the digits of 2 / pi, the earlier ones add only whole
-    turns and the later ones next to nothing, so three words of them are enough for any number.
-    """
-    wide = a.dtype == float64
-    width, digits = WIDTH[wide], FRACTION_BITS[wide]
-    bits = bitcast(a, UNSIGNED[wide])
-    mantissa = (bits & ((1 << digits) - 1)) | (1 << digits)
-    start = (bits >> digits) - (BIAS[wide] + digits + 2 - width)
-    shift = start & (width - 1)
-    index = start // width + 3
-
-    high = low = carry = later = bits.dtype.type(0)
-    for _ in range(4):
-        word = bits.dtype.type(0)
-        for position, candidate in enumerate(coefficients.TWO_OVER_PI[wide]):
-            word = select(index == position, candidate, word)
-        window = (word << shift) | (later >> 1 >> (width - 1 - shift))
-        low, high = high, mantissa * window + carry
-        carry = mulhi(mantissa, window) + bits.dtype.type(high < carry)
-        later = word
-        index -= 1
-    return high, low
+def _without_turns(quarters: Real) -> Real:
+    return quarters - 4 * np.rint(0.25 * quarters)
 
 
 @func
 def _reduce_huge(a: Real) -> tuple[Pair, Bits]:
-    wide = a.dtype == float64
-    width, signed = WIDTH[wide], SIGNED[wide]
-    high, low = _quarter_turns(a)
-    quadrant = (high + (1 << (width - 3))) >> (width - 2)
+    """Give r and n, where a = r + n * pi / 2 but for whole turns.
 
-    # The fraction is signed, and is cut into three integers that floats hold exactly.
-    cut = width // 4
-    first = wrap(high - (quadrant << (width - 2)), signed) >> cut
-    second = wrap((high & ((1 << cut) - 1)) << (2 * cut) | low >> (2 * cut), signed)
-    third = wrap(low & ((1 << (2 * cut)) - 1), signed)
-    total, error = pairs.exact_sum(
-        a.dtype.type(first) * 2.0 ** (2 - 3 * cut), a.dtype.type(second) * 2.0 ** (2 - 6 * cut)
-    )
-    fraction = (total, a.dtype.type(third) * 2.0 ** (2 - 8 * cut) + error)
-    return pairs.multiply(fraction, coefficients.HALF_PI[wide]), wrap(quadrant, signed)
+    This is Payne and Hanek's reduction, with one digit of 2 / pi at a time. Each product is exact,
+    and so is the sum for as long as later terms could cancel it. As one short loop it costs the
+    compiler little, which matters more than the speed of so rare a path.
+    """
+    wide = a.dtype == float64
+    digits = coefficients.TWO_OVER_PI[wide]
+    high = low = quarters = a.dtype.type(0)
+    for position in range(len(digits)):
+        product, error = pairs.exact_product(a, a.dtype.type(digits[position]))
+        high, low = pairs.add((high, low), (_without_turns(product), _without_turns(error)))
+        whole = np.rint(high)
+        high, low = pairs.ordered_sum(high - whole, low)
+        quarters += whole
+        a *= 2.0 ** -_DIGIT_BITS[wide]
+    return pairs.multiply((high, low), coefficients.HALF_PI[wide]), round_product(quarters, 1.0)[1]
 
 
 @func
