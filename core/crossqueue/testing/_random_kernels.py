@@ -22,6 +22,7 @@ from crossqueue.testing._random_statements import (
     Statements,
 )
 
+_LARGE = 1000
 _SPECIAL_FLOATS = [0.0, -0.0, 0.5, -1.5, 2.5, 255.5, 65504.0, 3e9, -1e19, 1e30, np.inf, np.nan]
 
 
@@ -40,7 +41,7 @@ class View:
 
 @dataclass(frozen=True)
 class Case:
-    """A kernel named `random_kernel`, and how to launch it. `total` is a reduction's result."""
+    """A kernel named `random_kernel`, and how to launch it. `total` may be a reduction's."""
 
     seed: int
     annotated: str
@@ -48,7 +49,7 @@ class Case:
     size: int | tuple[int, ...]
     local_size: tuple[int, ...] | None
     arguments: dict[str, Any]
-    total_op: str
+    total_op: str | None
 
     @property
     def source(self) -> str:
@@ -71,7 +72,8 @@ class Case:
         del linecache.cache[filename]
 
         memory, arguments = self.bind(queue.array)
-        arguments["total"] = xq.Reduction(arguments["total"], self.total_op)
+        if self.total_op is not None:
+            arguments["total"] = xq.Reduction(arguments["total"], self.total_op)
         size = self.size if self.local_size is None else xq.NDRange(self.size, self.local_size)
         queue.parallel_for(size, namespace["random_kernel"], *arguments.values())
         queue.wait()
@@ -99,7 +101,9 @@ def make_case(seed: int) -> Case:
         place.write("x = index" if plain_index else f"{', '.join(coordinates)}, = index")
     else:
         _write_prologue(place, local_size, tiles["tile"])
-    statements = Statements(random, shared, budget=random.randint(8, 22))
+    # Many are short, since only short kernels take some of the compiler's fastest paths.
+    longest = 8 if math.prod(size) > _LARGE else 24
+    statements = Statements(random, shared, budget=int(2 * (longest / 2) ** random.random()))
     statements.body(place)
 
     arguments = {
@@ -122,7 +126,9 @@ def make_case(seed: int) -> Case:
     kernel = "\n".join(["@xq.kernel", f"def random_kernel({parameters}):", *place.lines])
     text = "\n\n".join([*statements.helpers, kernel]) + "\n"
     launched = size[0] if plain_index else size
-    return Case(seed, text, launched, local_size, arguments, random.choice(FOLDS))
+    reduces = "total.combine" in text or random.random() < 0.05
+    total_op = random.choice(FOLDS) if reduces else None
+    return Case(seed, text, launched, local_size, arguments, total_op)
 
 
 def _ranges(random: Random) -> tuple[tuple[int, ...], tuple[int, ...] | None]:

@@ -272,7 +272,8 @@ def expected(case: Case, subgroup_size: int) -> dict[str, NDArray[Any]]:
                 local_arrays.clear()
                 members = [kernel(item, **arguments) for item in items]
                 _advance([member for member in members if inspect.isgenerator(member)])
-        memory["total"][0] = _fold(combined, case.total_op, memory["total"].dtype.type)
+        if case.total_op is not None:
+            memory["total"][0] = _fold(combined, case.total_op, memory["total"].dtype.type)
     return memory
 
 

@@ -31,7 +31,7 @@ COMMUTING = ["add", "min", "max", "and", "or", "xor"]
 FOLDS = ["sum", "prod", "min", "max"]
 
 _MAX_NESTING = 4
-_MAX_HELPERS = 3
+_STATEMENTS_A_HELPER = 7
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,12 @@ class Statements:
         self._shared = shared
         self._budget = budget
         self._names = 0
-        self._helpers_left = _MAX_HELPERS
+        self._helpers_left = budget // _STATEMENTS_A_HELPER
         self._write = Expressions(random, self._call)
 
     def body(self, place: Place) -> None:
-        while self._budget > (5 if place.together else 0):
+        spare = self._budget // 4 if place.together else 0
+        while self._budget > spare:
             self._statement(place)
         self._statement(replace(place, together=False))
         self._record_variables(place, set(), "=")
@@ -114,7 +115,7 @@ class Statements:
         if self._budget > 0 and place.nesting < _MAX_NESTING:
             forms |= {self._if: 5, self._loop: 4}
         if place.together and self._budget > 0:
-            forms |= {self._exchange: 4, self._collective: 3, self._call_together: 1}
+            forms |= {self._exchange: 9, self._collective: 3, self._call_together: 1}
             forms |= {self._subgroup: 2}
         (form,) = self._random.choices(list(forms), list(forms.values()))
         form(place)
