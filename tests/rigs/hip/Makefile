@@ -7,6 +7,8 @@ PYTHON ?= python3
 RIG := $(abspath $(RIGS))/hip
 ROCM := $(RIG)/rocm
 STAND_IN := $(RIG)/libhsa-stand-in.so
+LLVM := libLLVM.so.19.1
+OWN_LLVM := libLLVM-comgr.so
 SOURCES := $(wildcard $(HERE)/hsa/*.cpp $(HERE)/hsa/*.c)
 OBJECTS := $(SOURCES:$(HERE)/hsa/%=$(RIG)/objects/%.o)
 
@@ -18,8 +20,17 @@ all: $(RIG)/env.sh
 
 $(ROCM)/.installed:
 	micromamba create --yes --quiet --prefix $(ROCM) --override-channels --channel conda-forge \
-		hip-runtime-amd=6.3.3 rocm-device-libs=6.4.3
+		hip-runtime-amd=6.3.3 rocm-device-libs=6.4.3 patchelf
 	touch $@
+
+# comgr and the Level Zero rig's PoCL each register clang's options with libLLVM, which aborts if
+# they share it. As in AMD's own packages, comgr gets an LLVM to itself. The files are replaced
+# and not edited, since they are links into micromamba's cache.
+$(ROCM)/lib/$(OWN_LLVM): $(ROCM)/.installed
+	cd $(@D) && comgr=$$(readlink -f libamd_comgr.so) && \
+		../bin/patchelf --replace-needed $(LLVM) $(OWN_LLVM) --output comgr.new $$comgr && \
+		../bin/patchelf --set-soname $(OWN_LLVM) --output llvm.new $(LLVM) && \
+		mv llvm.new $(OWN_LLVM) && mv comgr.new $$comgr
 
 $(RIG)/packages/.installed:
 	$(PYTHON) -m pip install --quiet --upgrade --target $(@D) msgpack pyelftools
@@ -40,5 +51,5 @@ $(STAND_IN): $(OBJECTS) $(HERE)/hsa/exports.map
 		-Wl,-soname,libhsa-runtime64.so.1,--version-script,$(HERE)/hsa/exports.map
 	ln -sf $@ $(ROCM)/lib/libhsa-runtime64.so.1
 
-$(RIG)/env.sh: $(HERE)/env.sh.in $(STAND_IN) $(RIG)/packages/.installed
+$(RIG)/env.sh: $(HERE)/env.sh.in $(STAND_IN) $(ROCM)/lib/$(OWN_LLVM) $(RIG)/packages/.installed
 	sed -e 's|@RIG@|$(RIG)|g' -e 's|@HERE@|$(HERE)|g' $< > $@
