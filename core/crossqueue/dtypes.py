@@ -13,9 +13,18 @@ NAMES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
 
+# NumPy works out `dtype.name` in Python, which would cost more than an allocation from the pool.
+_known: dict[object, DType] = {
+    spec: dtype
+    for dtype in (np.dtype(name) for name in NAMES if name != "bfloat16")
+    for spec in (dtype, dtype.name, dtype.type)
+}
+
 
 def as_dtype(spec: Any) -> DType:
     """Give the supported NumPy dtype that a name, a type or a dtype stands for."""
+    if isinstance(spec, str | type | np.dtype) and spec in _known:
+        return _known[spec]
     if isinstance(spec, str) and spec.strip().lower() in NAMES:
         spec = spec.strip().lower()
         if spec == "bfloat16":

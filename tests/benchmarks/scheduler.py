@@ -4,6 +4,7 @@ python tests/benchmarks/scheduler.py [--device SELECTOR]
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import time
@@ -29,7 +30,7 @@ def operands(make):
 def microseconds(queues, arguments, count):
     """Time `count` launches that take turns on some queues, and check their result."""
     before = arguments[0].numpy()
-    launches = [queue.parallel_for for queue in queues] * (count // len(queues))
+    launches = itertools.islice(itertools.cycle(queue.parallel_for for queue in queues), count)
     total, x, y = arguments
     start = time.perf_counter()
     for launch in launches:

@@ -64,7 +64,7 @@ def attempt(other, plan):
     context, queues = xq.Context(["lazy"]), []
     with lazy_backend.lock:
         lazy_backend.calls.clear()
-        lazy_backend.planned.update(plan)
+        lazy_backend.planned = plan
     try:
         job(context, queues, other)
     except (xq.DriverError, xq.DependencyError) as error:
@@ -73,7 +73,8 @@ def attempt(other, plan):
     context.trim()
     with lazy_backend.lock:
         counts = collections.Counter(lazy_backend.calls)
-        lazy_backend.planned.clear()
+        # Releases come last, so a failure among them stays planned.
+        lazy_backend.planned = {name: plan[name] for name in plan if name == "release"}
     collect_errors([*queues, other])
     job(context, queues, other)
     del context, queues
@@ -88,6 +89,7 @@ def attempt(other, plan):
         [v for k, v in lazy_backend.live.items() if k not in before],
     )
     assert not lazy_backend.abuses, plan
+    counts["release"] = lazy_backend.calls["release"]
     return counts
 
 

@@ -20,6 +20,7 @@ handles = itertools.count(0x1000)
 live = {}
 """The kind of each handle that has not been released."""
 abuses = []
+cpu_kernels = {}
 calls = collections.Counter()
 planned = {}
 """For an operation, which of its calls is to fail."""
@@ -126,9 +127,7 @@ class Queue(Counted, plugin.QueueDriver):
 
 
 class Program(Counted, plugin.ProgramDriver):
-    def release(self, owned):
-        self.on_cpu.release(owned)
-        super().release(owned)
+    pass
 
 
 class Kernel(Counted, plugin.KernelDriver):
@@ -165,7 +164,9 @@ class Context(Counted, plugin.ContextDriver):
     @operation
     def load(self, compiled):
         program, kernel = Program(self), Kernel(self)
-        program.on_cpu, kernel.on_cpu = self.cpu.load(compiled)
+        if compiled.key not in cpu_kernels:
+            cpu_kernels[compiled.key] = self.cpu.load(compiled)[1]
+        kernel.on_cpu = cpu_kernels[compiled.key]
         return program, kernel
 
     def release(self, owned):

@@ -10,6 +10,7 @@ import faulthandler
 import gc
 import itertools
 import os
+import sys
 import threading
 import time
 from pathlib import Path
@@ -101,6 +102,11 @@ def main():
     parser.add_argument("--commands", type=int, default=1_000_000)
     options = parser.parse_args()
     devices = list(dict.fromkeys([xq.Queue(options.device).device, *xq.devices("host")]))
+    # Threads are to change places often, and collections to be quick.
+    sys.setswitchinterval(1e-4)
+    next(injection.failures(xq.Queue(devices[0])))
+    gc.collect()
+    gc.freeze()
     seeds, start = itertools.count(), time.monotonic()
     total, failures, states = 0, 0, []
     for _ in range(ROUNDS):

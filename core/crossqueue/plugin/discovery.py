@@ -28,20 +28,26 @@ class Plugin:
 
     def __init__(self, implementation: object) -> None:
         self._manager = pluggy.PluginManager("crossqueue")
-        self._manager.add_hookspecs(hookspecs)
         self._manager.register(implementation)
         for hook in ("describe_backend", "get_platforms"):
             if not self.has(hook):
                 raise BackendUnavailableError(f"the plugin has no hook {hook}, which is required")
-        self.info: BackendInfo = self._manager.hook.describe_backend()[0]
+        described = self._manager.hook.describe_backend()
+        if not (described and isinstance(described[0], BackendInfo)):
+            raise BackendUnavailableError("the plugin's describe_backend must return a BackendInfo")
+        self.info: BackendInfo = described[0]
         if not 1 <= self.info.api_version <= API_VERSION:
             raise BackendUnavailableError(
                 f"the plugin is written for version {self.info.api_version} of the plugin "
                 f"interface, and this crossqueue has version {API_VERSION}: upgrade crossqueue"
             )
+        # Only now, since a later version may have hooks and arguments that this one does not know.
+        self._manager.add_hookspecs(hookspecs)
+        self._manager.check_pending()
 
     def has(self, hook: str) -> bool:
-        return bool(getattr(self._manager.hook, hook).get_hookimpls())
+        caller = getattr(self._manager.hook, hook, None)
+        return caller is not None and bool(caller.get_hookimpls())
 
     def call(self, hook: str, **arguments: object) -> Any:
         results = getattr(self._manager.hook, hook)(**arguments)

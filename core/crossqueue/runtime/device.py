@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from crossqueue.backends import Backend
 from crossqueue.errors import ArgumentError, BackendUnavailableError, Error
 from crossqueue.plugin import discovery
+from crossqueue.plugin.drivers import DeviceDriver, DeviceInfo, PlatformDriver
 from crossqueue.runtime import forking
 
 if TYPE_CHECKING:
     from crossqueue.compiler.target import Target
-    from crossqueue.plugin.drivers import DeviceDriver, PlatformDriver
     from crossqueue.runtime.context import Context
 
 FEATURES = (
@@ -187,6 +187,8 @@ class Inventory:
         return self._platforms.setdefault(driver.handle, Platform(self, driver))
 
     def device(self, driver: DeviceDriver, indices: tuple[int, ...] | None) -> Device:
+        if not isinstance(driver.info, DeviceInfo):
+            raise TypeError(f"a device's info must be a DeviceInfo, not {driver.info!r}")
         platform = self.platform(driver.platform)
         return self._devices.setdefault(driver.handle, Device(platform, driver, indices))
 
@@ -223,7 +225,7 @@ def _take_inventory(backend: Backend, plugin: discovery.Plugin) -> Inventory | s
         found = Inventory(backend, plugin)
     except Error as error:
         return str(error)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return f"its plugin is broken ({type(error).__name__}: {error}): reinstall or uninstall it"
     return found if found.devices else "its driver found no device"
 

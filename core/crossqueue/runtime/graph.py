@@ -106,6 +106,7 @@ class Graph:
             producers=list(dict.fromkeys(lane for part in parts for lane in part.producers)),
             checks=[check for part in parts for check in part.checks],
             resources=parts,
+            calls_user=self._capture is None and any(part.calls_user for part in parts),
         )
 
     def __repr__(self) -> str:

@@ -7,9 +7,11 @@ import itertools
 import threading
 import weakref
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from crossqueue.errors import ArgumentError, BackendUnavailableError, UnsupportedError
+from crossqueue.language.kernel import Kernel
 from crossqueue.plugin.drivers import ContextDriver, EventDriver, QueueDriver
 from crossqueue.plugin.hookspecs import Handle
 from crossqueue.runtime import forking, ownership
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 DLPACK_CPU = 1
 DLPACK_HOST_TYPES = (DLPACK_CPU, 3, 11)
 """Ordinary and pinned memory, which the host reaches and which no stream orders."""
+
+_Specialised: TypeAlias = "weakref.WeakKeyDictionary[Kernel, set[Hashable]]"
 
 _numbers = itertools.count(1)
 _places: weakref.WeakValueDictionary[tuple[Device, int], Place] = weakref.WeakValueDictionary()
@@ -58,6 +62,9 @@ class Place(Space):
         self.captured: dict[int, object] = {}
         """What graphs that other libraries captured may use at any time."""
         self._idle_timers: list[EventDriver] = []
+        self.specialised: _Specialised = weakref.WeakKeyDictionary()
+        """The keys under which kernels hold code of this place."""
+        weakref.finalize(self, _forget, self.specialised)
 
     def check(self) -> None:
         """Raise if the context can run nothing more."""
@@ -174,6 +181,13 @@ class Place(Space):
     def require(self, feature: str, what: str) -> None:
         if not self.device.has(feature):
             raise UnsupportedError(f"{self.device.selector} has no {what}")
+
+
+def _forget(specialised: _Specialised) -> None:
+    """A kernel is often a global, and would keep the code of every context that ever ran it."""
+    for kernel, keys in list(specialised.items()):
+        for key in keys:
+            kernel.specialisations.pop(key, None)
 
 
 def on_host(view: View) -> bool:

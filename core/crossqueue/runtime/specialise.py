@@ -86,8 +86,11 @@ class Packer(_native.QueueBase):
                     place.recent.append(loaded)
                 code = Specialisation(compiled, loaded, _reduces(signature.arguments))
                 if len(kernel.specialisations) >= MAX_SPECIALISATIONS:
-                    del kernel.specialisations[next(iter(kernel.specialisations))]
+                    oldest = next(iter(kernel.specialisations.copy()))
+                    kernel.specialisations.pop(oldest, None)
+                    place.specialised.get(kernel, set()).discard(oldest)
                 kernel.specialisations[key] = code
+                place.specialised.setdefault(kernel, set()).add(key)
         return code
 
     def _refuse_write(self, source: object) -> ArgumentError:

@@ -55,7 +55,9 @@ def copy(place: Place, destination: View, source: View) -> Work:
         return Work("copy")
     if _overlap(destination, source):
         return _copy_through_temporary(place, destination, source)
-    to, start = _simplified(destination, source)
+    to, start = destination, source
+    if not (to._contiguous and start._contiguous):
+        to, start = _simplified(to, start)
     if to._contiguous and start._contiguous:
         ends = location(to, place), location(start, place)
         return Work("copy", lambda lane: lane.driver.copy(*ends, to.nbytes), resources=[to, start])
@@ -69,13 +71,13 @@ def fill(place: Place, destination: View, value: bytes) -> Work:
     """Set each element of a placed view, which the place reaches, to the same bytes."""
     if destination.size == 0:
         return Work("fill")
-    (view,) = _simplified(destination)
+    view = destination if destination._contiguous else _simplified(destination)[0]
     for width in (4, 2, 1):
         pattern = value[:width]
         aligned = (view._storage.handle + view._offset) % width == 0
         if view._contiguous and aligned and pattern * (len(value) // width) == value:
             return Work("fill", _repeat(view, place, pattern), resources=[view])
-    words = _words(view)
+    words = _words(_simplified(view)[0])
     parts = zip(words, np.frombuffer(value, words[0].dtype), strict=True)
     return _joined("fill", [_launch(place, fill_strided, fill_unravelled, *part) for part in parts])
 
@@ -108,13 +110,10 @@ def _launch(place: Place, direct: Kernel, unravelled: Kernel, view: View, other:
 
 
 def _overlap(first: View, second: View) -> bool:
-    if on_host(first) != on_host(second):
-        return False
-    (low, high), (other_low, other_high) = (
-        [view._storage.handle + view._offset + end for end in view._span]
-        for view in (first, second)
-    )
-    return low < other_high and other_low < high
+    (low, high), (other_low, other_high) = first._span, second._span
+    apart = second._storage.handle + second._offset - first._storage.handle - first._offset
+    meet = low < other_high + apart and other_low + apart < high
+    return meet and on_host(first) == on_host(second)
 
 
 def _simplified(*views: View) -> list[View]:

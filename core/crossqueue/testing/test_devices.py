@@ -1,10 +1,12 @@
 """Devices, platforms and contexts."""
 
+import gc
 import pickle
 
 import pytest
 
 import crossqueue as xq
+from crossqueue.testing._commands import eventually
 
 
 def test_a_device_describes_itself(device):
@@ -58,3 +60,16 @@ def test_a_context_is_of_one_backend(device):
         xq.Context([device, "debug"])
     with pytest.raises(xq.BackendMismatchError, match="debug:0"):
         xq.Queue("debug", context=device.default_context)
+
+
+def test_a_dropped_context_takes_its_code_along(device):
+    @xq.kernel
+    def clear(x):
+        x[0] = 0
+
+    queue = xq.Queue(context=xq.Context([device]))
+    queue.single_task(clear, queue.empty(1, "int32")).wait()
+    # A backend may give every context the default one's handle.
+    lasting = int(queue.context == device.default_context)
+    del queue
+    assert eventually(lambda: gc.collect() >= 0 and len(clear.specialisations) == lasting)
