@@ -1,20 +1,22 @@
 """What it costs to launch and to copy on an NVIDIA GPU, beside C and the Python peers.
 
-    python tests/benchmarks/gpu_launch.py [--json FILE]
+    python tests/benchmarks/gpu_launch.py
 
 Needs a C compiler, PyTorch, CuPy, Triton, numba-cuda and cuda.core. The contenders of a row take
 turns, each turn's result is checked, and the first contender is the row's baseline.
+A contender that fails is shown as such, and the script then exits with status 1.
 """
 
-import argparse
 import ctypes
-import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,9 +26,8 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
+from cuda.bindings import driver
 from cuda.pathfinder import load_nvidia_dynamic_lib
-from rich.console import Console
-from rich.table import Table
 
 import crossqueue as xq
 
@@ -112,7 +113,7 @@ class Row(NamedTuple):
     name: str
     count: int
     expected: np.ndarray
-    contenders: dict[str, Contender]
+    contenders: dict[str, Callable[[], Contender]]
     nbytes: int = 0
 
 
@@ -182,11 +183,43 @@ class Launches:
     def arrays(self, wait=False):
         return self.crossqueue(wait, self.queue, *self.own(self.queue.array))
 
+    def without_context(self):
+        """In a program with no other CUDA library, no context is current on the thread."""
+        plain = self.arrays()
+
+        def run(count):
+            stack = []
+            while int(driver.cuCtxGetCurrent()[1]):
+                stack.append(driver.cuCtxPopCurrent()[1])
+            plain.run(count)
+            while stack:
+                driver.cuCtxPushCurrent(stack.pop())
+
+        return Contender(run, plain.take)
+
     def buffers(self):
         return self.crossqueue(False, self.queue, *self.own(xq.Buffer))
 
-    def on_tensors(self):
-        return self.crossqueue(False, xq.queue_for(self.tensors[0]), self.tensors, self.take)
+    def on_tensors(self, queue):
+        return self.crossqueue(False, queue, self.tensors, self.take)
+
+    def finding_the_queue(self):
+        out, x, y = self.tensors
+
+        def run(count):
+            for _ in range(count):
+                xq.queue_for(out).parallel_for(N, triad, out, x, y, 2.0)
+
+        return Contender(run, self.take)
+
+    def wrapping_the_stream(self):
+        out, x, y = self.tensors
+
+        def run(count):
+            for _ in range(count):
+                xq.make_queue("cuda", self.stream).parallel_for(N, triad, out, x, y, 2.0)
+
+        return Contender(run, self.take)
 
     def pytorch(self, wait=False):
         out, x, y = self.tensors
@@ -262,39 +295,49 @@ class Launches:
 
         return Contender(run, take)
 
-    def graphs(self):
-        native = ctypes.c_void_p()
-        succeed(self.c.record(*self.c_arguments, GRAPH_KERNELS, ctypes.byref(native)))
-        arguments, take = self.own(self.queue.array)
-        with self.queue.record() as graph:
-            self.crossqueue(False, self.queue, arguments, take).run(GRAPH_KERNELS)
+    def graph_from_c(self):
+        graph, stream = ctypes.c_void_p(), self.c_arguments[1]
+        succeed(self.c.record(*self.c_arguments, GRAPH_KERNELS, ctypes.byref(graph)))
+        return Contender(lambda count: succeed(self.c.replay(graph, stream, count)), self.take)
 
-        def replay_from_c(count):
-            succeed(self.c.replay(native, self.c_arguments[1], count))
+    def graph(self):
+        launches = self.arrays()
+        with self.queue.record() as graph:
+            launches.run(GRAPH_KERNELS)
 
         def replay(count):
             for _ in range(count):
                 graph.launch()
 
-        return {"C": Contender(replay_from_c, self.take), "crossqueue": Contender(replay, take)}
+        return Contender(replay, launches.take)
 
     def rows(self):
-        for name, wait in (("launch, 4 arguments", False), ("launch and wait", True)):
-            everyone = {
-                "C": self.from_c(wait),
-                "crossqueue": self.arrays(wait),
-                "cuda.core": self.cuda_core(wait),
-                "CuPy": self.cupy(wait),
-                "PyTorch": self.pytorch(wait),
-                "Triton": self.triton(wait),
-                "numba-cuda": self.numba(wait),
-            }
-            yield Row(name, LAUNCHES // 3 if wait else LAUNCHES, self.expected, everyone)
-        pair = {"torch.add": self.pytorch(), "crossqueue": self.on_tensors()}
-        yield Row("launch on PyTorch's tensors", LAUNCHES, self.expected, pair)
-        pair = {"arrays": self.arrays(), "buffers": self.buffers()}
+        everyone = {
+            "C": self.from_c,
+            "crossqueue": self.arrays,
+            "cuda.core": self.cuda_core,
+            "CuPy": self.cupy,
+            "PyTorch": self.pytorch,
+            "Triton": self.triton,
+            "numba-cuda": self.numba,
+        }
+        launching = {name: partial(make, False) for name, make in everyone.items()}
+        launching["crossqueue, no context current"] = self.without_context
+        yield Row("launch, 4 arguments", LAUNCHES, self.expected, launching)
+        waiting = {name: partial(make, True) for name, make in everyone.items()}
+        yield Row("launch and wait", LAUNCHES // 3, self.expected, waiting)
+        tensors = {
+            "torch.add": self.pytorch,
+            "crossqueue, PyTorch's stream": partial(self.on_tensors, xq.queue_for(self.tensors[0])),
+            "crossqueue, queue_for each time": self.finding_the_queue,
+            "crossqueue, make_queue each time": self.wrapping_the_stream,
+            "crossqueue, another stream": partial(self.on_tensors, xq.Queue(self.queue.device)),
+        }
+        yield Row("launch on PyTorch's tensors", LAUNCHES // 3, self.expected, tensors)
+        pair = {"arrays": self.arrays, "buffers": self.buffers}
         yield Row("launch with three buffers", LAUNCHES, self.expected, pair)
-        yield Row(f"graph of {GRAPH_KERNELS} kernels", 200, self.expected, self.graphs())
+        pair = {"C": self.graph_from_c, "crossqueue": self.graph}
+        yield Row(f"graph of {GRAPH_KERNELS} kernels", 200, self.expected, pair)
 
 
 def copy_row(queue, runtime, pinned, upload):
@@ -326,73 +369,62 @@ def copy_row(queue, runtime, pinned, upload):
         return result
 
     name = f"copy {'to' if upload else 'from'} the GPU, {'pinned' if pinned else 'pageable'}"
-    contenders = {"cudaMemcpy": Contender(memcpy, take), "crossqueue": Contender(copy, take)}
+    contenders = {
+        "cudaMemcpy": lambda: Contender(memcpy, take),
+        "crossqueue": lambda: Contender(copy, take),
+    }
     return Row(name, 2, expected, contenders, COPY_BYTES)
 
 
+def take_turn(row, contender):
+    """Give the microseconds for one piece of work."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    contender.run(row.count)
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+    if not np.array_equal(contender.take(), row.expected):
+        raise AssertionError("the result is wrong")
+    return seconds / row.count * 1e6
+
+
 def measure(row):
-    """Give a record for each contender. The first round, which compiles, is not counted."""
-    samples = {name: [] for name in row.contenders}
-    for turn in range(ROUNDS + 1):
-        for name, contender in list(row.contenders.items())[:: 1 if turn % 2 else -1]:
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            contender.run(row.count)
-            torch.cuda.synchronize()
-            samples[name].append((time.perf_counter() - start) / row.count * 1e6)
-            if not np.array_equal(contender.take(), row.expected):
-                raise AssertionError(f"{name} is wrong in {row.name!r}")
-    baseline = statistics.median(next(iter(samples.values()))[1:])
+    """Print a row's lines, and say whether all its contenders worked."""
+    ready = {}
+    for name, make in row.contenders.items():
+        try:
+            contender = make()
+            take_turn(row, contender)  # This one compiles, and is not counted.
+            ready[name] = contender
+        except Exception:
+            traceback.print_exc()
+            print(f"| {row.name} | {name} | failed | | | |")
+    samples = {name: [] for name in ready}
+    for turn in range(ROUNDS):
+        for name in list(ready)[:: 1 if turn % 2 else -1]:
+            samples[name].append(take_turn(row, ready[name]))
+    baseline = statistics.median(samples.get(next(iter(row.contenders)), [np.nan]))
     for name, times in samples.items():
-        low, median, high = statistics.quantiles(times[1:], n=4)
-        yield {
-            "work": row.name,
-            "contender": name,
-            "microseconds": median,
-            "quartiles": [low, high],
-            "time_ratio": median / baseline,
-            "gigabytes_per_second": row.nbytes / median / 1e3 or None,
-        }
-
-
-def show(device, records):
-    columns = ("work", "contender", "µs", "quartiles", "time / baseline", "GB/s")
-    table = Table(*columns, title=f"{device}: medians of {ROUNDS} turns")
-    for record in records:
-        rate = record["gigabytes_per_second"]
-        table.add_row(
-            record["work"],
-            record["contender"],
-            f"{record['microseconds']:.2f}",
-            "{:.2f} to {:.2f}".format(*record["quartiles"]),
-            f"{record['time_ratio']:.2f}",
-            f"{rate:.1f}" if rate else "",
-        )
-    Console(width=120).print(table)
+        low, median, high = statistics.quantiles(times, n=4)
+        rate = f"{row.nbytes / median / 1e3:.1f}" if row.nbytes else ""
+        cells = f"{median:.2f}", f"{low:.2f} to {high:.2f}", f"{median / baseline:.2f}", rate
+        print("|", " | ".join([row.name, name, *cells]), "|", flush=True)
+    return len(ready) == len(row.contenders)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
-    options = parser.parse_args()
     warnings.filterwarnings("ignore", "Grid size")  # Numba's advice against a grid of one block
-
     queue = xq.Queue("cuda:0")
-    records = []
+    print(f"{queue.device.name}, {queue.device.driver_version}: medians of {ROUNDS} turns\n")
+    print("| work | contender | µs | quartiles | time / first's | GB/s |")
+    print("|---|---|--:|--:|--:|--:|")
     with torch.cuda.stream(torch.cuda.Stream()):
-        for row in Launches(queue).rows():
-            records += measure(row)
+        worked = [measure(row) for row in Launches(queue).rows()]
     runtime = ctypes.CDLL(load_nvidia_dynamic_lib("cudart").abs_path)
     for pinned in (True, False):
-        for upload in (True, False):
-            records += measure(copy_row(queue, runtime, pinned, upload))
-
-    show(queue.device.name, records)
-    if options.json:
-        options.json.write_text(
-            json.dumps({"device": queue.device.name, "rows": records}, indent=1)
-        )
+        worked += [measure(copy_row(queue, runtime, pinned, upload)) for upload in (True, False)]
+    return 0 if all(worked) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

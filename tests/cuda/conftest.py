@@ -209,6 +209,7 @@ def run_script(tmp_path):
             timeout=120,
         )
         assert result.returncode == 0, result.stdout + result.stderr
+        assert "crossqueue:" not in result.stderr, result.stderr
         return result.stdout
 
     return run

@@ -28,23 +28,31 @@ def add(i, x, value):
 
 
 class Torch:
-    def __init__(self, torch):
-        self.stream = torch.cuda.Stream()
+    def __init__(self, torch, default):
+        self.stream = torch.cuda.default_stream() if default else torch.cuda.Stream()
         self.handle = self.stream.cuda_stream
         self.on_stream = lambda: torch.cuda.stream(self.stream)
         self.zeros = lambda n: torch.zeros(n, device="cuda")
         self.pointer = torch.Tensor.data_ptr
         self.from_dlpack = torch.from_dlpack
+        self.from_interface = lambda array: torch.as_tensor(array, device="cuda")
+        self.on_native = lambda handle: torch.cuda.stream(torch.cuda.ExternalStream(handle))
+        self.add = torch.add
 
 
 class Cupy:
-    def __init__(self, cupy):
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+    def __init__(self, cupy, default):
+        self.stream = cupy.cuda.Stream.null if default else cupy.cuda.Stream(non_blocking=True)
         self.handle = self.stream.ptr
         self.on_stream = lambda: self.stream
         self.zeros = lambda n: cupy.zeros(n, "float32")
         self.pointer = lambda array: array.data.ptr
         self.from_dlpack = cupy.from_dlpack
+        self.from_interface = cupy.asarray
+        self.on_native = lambda handle: cupy.cuda.Stream.from_external(
+            xq.make_queue("cuda", handle)
+        )
+        self.add = cupy.add
 
 
 class Unordered:
@@ -66,11 +74,11 @@ class Interface:
         self.__cuda_array_interface__ = array.__cuda_array_interface__ | changes
 
 
-@pytest.fixture(params=["torch", "cupy"])
+@pytest.fixture(params=["torch", "torch-default", "cupy", "cupy-default"])
 def library(request):
-    """A library, on a stream of its own, with its kernels loaded: loading waits for the GPU."""
-    module = request.getfixturevalue(request.param)
-    chosen = {"torch": Torch, "cupy": Cupy}[request.param](module)
+    """A library, on its own or the default stream. Its kernels are loaded, which would wait."""
+    name, _, default = request.param.partition("-")
+    chosen = {"torch": Torch, "cupy": Cupy}[name](request.getfixturevalue(name), bool(default))
     with chosen.on_stream():
         x = chosen.zeros(N)
         x += 1
@@ -140,21 +148,41 @@ def test_the_array_interface_is_followed_on_import(ordered, library, queue, out,
     library.stream.synchronize()
     gate.hold(library.handle)
     theirs += 1
-    source = Interface(theirs, version=3, stream=library.handle if ordered else None)
+    source = Interface(theirs, version=3, stream=(library.handle or 1) if ordered else None)
     queue.parallel_for(N, copy, out, source)
     release(gate, ordered)
     assert (out.numpy() == ordered).all()
 
 
 @with_control
-def test_the_array_interface_is_followed_on_export(ordered, cupy, queue, out, gate):
-    with cupy.cuda.Stream(non_blocking=True):
-        (cupy.zeros(N, "float32") + 0).tolist()
-        gate.hold(xq.get_native(queue))
-        queue.parallel_for(N, add, out, 1)
-        exported = Interface(out) if ordered else Interface(out, stream=None)
-        release(gate, ordered)
-        assert (cupy.asarray(exported) + 0).tolist() == [ordered] * N
+def test_the_array_interface_follows_a_slow_kernel(ordered, library, queue, out, gate):
+    early = Interface(out)
+    gate.hold(xq.get_native(queue))
+    queue.parallel_for(N, add, out, 1)
+    release(gate, ordered)
+    theirs = library.from_interface(Interface(out) if ordered else early)
+    assert (theirs + 0).tolist() == [ordered] * N
+    assert library.pointer(theirs) == xq.get_native(out)
+
+
+def test_a_library_works_on_accessors_in_a_native_command(library, queue, gate):
+    def double(ih, x, y):
+        with library.on_native(ih.get_native_queue()):
+            x, y = library.from_dlpack(x), library.from_dlpack(y)
+            library.add(x, x, out=y)
+
+    x, y = xq.Buffer(np.zeros(N, "float32")), xq.Buffer.empty(N, "float32")
+
+    def submit():
+        queue.parallel_for(N, add, x, 1)
+        queue.native_command(double, x.read(), y.write(discard=True))
+        return queue.parallel_for(N, add, y, 100)
+
+    submit().wait()
+    gate.hold(xq.get_native(queue))
+    assert not submit().done
+    gate.open_soon()
+    assert y.numpy().tolist() == [104] * N
 
 
 def test_a_librarys_stream_is_borrowed_and_left_working(library, gate, spy, collect):
@@ -215,14 +243,37 @@ def test_a_tensor_on_the_cpu_is_refused(torch, queue):
         queue.parallel_for(4, add, torch.zeros(4), 1)
 
 
-@pytest.mark.parametrize("stream", [None, 0, 1, 2])
-def test_each_name_of_a_default_stream_is_followed(stream, cu, queue, out, gate):
-    gate.hold(xq.get_native(queue))
-    queue.parallel_for(N, add, out, 1)
-    out.__dlpack__(stream=stream)
-    (status,) = cu.bindings.cuStreamQuery(stream or 1)
-    assert status.name == "CUDA_ERROR_NOT_READY"
-    assert gate.closed
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "bfloat16", "complex128"])
+def test_each_type_goes_both_ways(dtype, torch, queue):
+    theirs = torch.tensor([0, 1, 1], device="cuda", dtype=getattr(torch, dtype))
+    ours = queue.array(theirs)
+    assert (ours.dtype.name, ours.numpy().tolist()) == (dtype, [0, 1, 1])
+    back = torch.from_dlpack(ours)
+    assert (back.dtype, back.tolist()) == (theirs.dtype, [0, 1, 1])
+
+
+def test_pinned_and_managed_memory_go_both_ways(torch, cupy, queue):
+    pinned = torch.arange(4.0).pin_memory()
+    ours = queue.empty(4, "float32", kind="shared")
+    queue.copy(ours, pinned)
+    theirs = cupy.from_dlpack(ours)
+    queue.parallel_for(4, add, theirs, 1)
+    assert theirs.tolist() == [1, 2, 3, 4]
+    assert queue.asarray(theirs).kind == "shared"
+    assert torch.from_dlpack(queue.array(theirs, kind="host")).tolist() == [1, 2, 3, 4]
+
+
+def test_a_lazily_conjugated_tensor_is_refused(torch, queue):
+    with pytest.raises(xq.ArgumentError, match="resolve_conj"):
+        queue.parallel_for(4, add, torch.ones(4, dtype=torch.complex64, device="cuda").conj(), 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_jax_array_is_only_read(dtype, jax, queue):
+    theirs = jax.numpy.ones(4, dtype)
+    assert queue.array(theirs).numpy().tolist() == [1] * 4
+    with pytest.raises(xq.ArgumentError, match="read-only"):
+        queue.parallel_for(4, add, theirs, 1)
 
 
 def test_an_export_outlives_its_array(torch, queue, collect):
@@ -282,6 +333,21 @@ def test_launches_work_inside_torchs_graph(torch, device):
     graph.replay()
     assert x.tolist() == [(202 + 1) * 2 + 200] * N
     queue.wait()
+
+
+def test_a_reduction_works_inside_torchs_graph(torch, device):
+    @xq.kernel
+    def total(i, x, result):
+        result.combine(x[i])
+
+    x, result = torch.ones(100_000, device="cuda"), torch.zeros(1, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        xq.queue_for(x).parallel_for(len(x), total, x, xq.Reduction(result, "sum"))
+    for value in (2, 3):
+        x.fill_(value)
+        graph.replay()
+        assert result.item() == 100_000 * value
 
 
 def test_a_kernel_cublas_and_a_kernel_share_torchs_stream(torch, gate):

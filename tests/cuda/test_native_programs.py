@@ -37,23 +37,16 @@ def program(queue):
 
 
 @pytest.fixture
-def capability(cu, device):
-    attributes = cu.bindings.CUdevice_attribute
-    ordinal = int(xq.get_native(device))
-    major = cu.cuDeviceGetAttribute(
-        attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal
-    )
-    minor = cu.cuDeviceGetAttribute(
-        attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal
-    )
-    return 10 * major + minor
+def capability(device):
+    return int(device.arch.removeprefix("sm_"))
 
 
 @pytest.mark.parametrize("named", [True, False])
 @pytest.mark.parametrize("language", ["cuda", "ptx", "cubin"])
 def test_each_language_builds_and_runs(language, named, queue, capability):
     options = ["-arch=compute_75"] if language == "ptx" else []
-    code = SOURCE if language == "cuda" else build_image(SOURCE.encode(), None, options, capability)
+    built = build_image(SOURCE.encode(), None, options, capability).binary
+    code = SOURCE if language == "cuda" else built
     program = xq.build_program(queue.context, code, language=language.upper() if named else None)
     x = queue.array(np.arange(100, dtype="float32"))
     queue.parallel_for(xq.NDRange(128, 64), program["scale"], x, np.float32(3), np.int32(99))
@@ -89,13 +82,25 @@ def test_options_reach_the_compiler(queue):
 def test_arguments_that_do_not_fit_are_refused(queue, program):
     x = queue.full(1, 2, "float32")
     a, n = np.float32(3), np.int32(1)
-    for arguments in [(x, a), (x, a, n, n), (x, np.float64(3), n), (x, a, x)]:
+    wrong = [(x, np.float64(3), n), (x, n, n), (x, a, a), (x, a, 1.0), (x, a, 2**32), (2.0, a, n)]
+    for arguments in [(x, a), (x, a, n, n), (x, a, x), *wrong]:
         with pytest.raises(xq.ArgumentError):
             queue.parallel_for(ONE, program["scale"], *arguments)
     with pytest.raises(xq.Error, match="1024"):
         queue.parallel_for(xq.NDRange(2048, 2048), program["scale"], x, a, n)
+    with pytest.raises(xq.ArgumentError, match="65535"):
+        queue.parallel_for(xq.NDRange((70000, 1), (1, 1)), program["scale"], x, a, n)
     queue.parallel_for(ONE, program["scale"], x, a, n)
     assert x.item() == 6
+
+
+def test_pythons_numbers_take_their_parameters_types_where_those_are_known(queue, capability):
+    x = queue.full(1, 2, "float32")
+    queue.parallel_for(ONE, xq.build_program(queue.context, SOURCE)["scale"], x, 3, 1)
+    assert x.item() == 6
+    cubin = build_image(SOURCE.encode(), None, [], capability).binary
+    with pytest.raises(xq.ArgumentError, match="NumPy scalar"):
+        queue.parallel_for(ONE, xq.build_program(queue.context, cubin)["scale"], x, 3, 1)
 
 
 def test_errors_come_with_the_log(queue):
@@ -107,7 +112,7 @@ def test_errors_come_with_the_log(queue):
 
 
 def test_a_cubin_for_another_gpu_is_refused(queue, capability):
-    cubin = build_image(SOURCE.encode(), None, [], 90 if capability < 90 else 75)
+    cubin = build_image(SOURCE.encode(), None, [], 90 if capability < 90 else 75).binary
     with pytest.raises(xq.CompileError, match="NO_BINARY_FOR_GPU"):
         xq.build_program(queue.context, cubin)
 

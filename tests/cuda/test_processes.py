@@ -124,3 +124,30 @@ def test_hidden_gpus_are_explained(run_script):
 @pytest.mark.parametrize("name", ["adopt", "cublas", "cudnn", "torch_autograd"])
 def test_example(name, run_script):
     assert "matches" in run_script((EXAMPLES / f"cuda_{name}.py").read_text())
+
+
+@pytest.mark.parametrize("allocator", ["expandable_segments:True", "backend:cudaMallocAsync"])
+def test_torchs_other_allocators_work(allocator, run_script, torch):
+    source = f"""{PRELUDE}
+        import torch
+
+        # In expandable segments, a tensor of this size spans several mappings.
+        x = torch.zeros(2**25, dtype=torch.int32, device="cuda")
+        queue = xq.queue_for(x)
+        adopted = xq.make_array("cuda", x.data_ptr(), len(x), "int32", queue=queue, owner=x)
+        queue.parallel_for(len(x), count, adopted)
+        assert x[-1].item() == len(x) - 1
+    """
+    run_script(source, PYTORCH_CUDA_ALLOC_CONF=allocator)
+
+
+def test_libraries_that_hold_our_memory_and_streams_exit_cleanly(run_script, torch, cupy):
+    run_script(f"""{PRELUDE}
+        import cupy, torch
+
+        queue, x = use()
+        tensor, array = torch.from_dlpack(x), cupy.from_dlpack(x)
+        torch.cuda.set_stream(torch.cuda.ExternalStream(xq.get_native(queue)))
+        queue.parallel_for(4, count, tensor + 1)
+        queue.parallel_for(4, count, array + 1)
+    """)

@@ -127,7 +127,9 @@ def _view_by_dlpack(value: Any, lane: Lane | None) -> View:
             view = _native.view_of_capsule(_capsule(value, stream=stream))
         if not lane.capturing():
             view._storage.birth = lane.marker()
-    view._storage.readonly |= bool(interface and interface["data"][1])
+    # JAX's arrays are immutable, which its capsules never say, nor its interface for bfloat16.
+    immutable = type(value).__module__.startswith(("jax.", "jaxlib."))
+    view._storage.readonly |= immutable or bool(interface and interface["data"][1])
     return view
 
 
