@@ -25,3 +25,7 @@ def test_a_failure_at_each_driver_operation_is_reported_and_survived():
 
 def test_a_short_soak():
     assert "nothing leaked" in run("soak.py", "--commands", "20000")
+
+
+def test_ctrl_c_at_any_point_leaves_the_queues_working():
+    assert int(run("interrupts.py", "host").split()[-2]) > 100

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from numpy.typing import NDArray
 
@@ -101,6 +101,10 @@ class Lane:
     def sweep(self) -> None: ...
     def keep_up(self) -> None: ...
 
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+def uninterrupted(function: _F) -> _F: ...
+def allow_interrupt() -> None: ...
 def await_native(step: Step, timeout: float = -1) -> bool: ...
 def dtype_of(code: int) -> DType: ...
 

@@ -29,12 +29,18 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.signal cimport SIGINT
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
+from posix.signal cimport sigaction, sigaction_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 
-import time
+import _signal
+import functools
+import os
+import sys
+import threading
 
 import numpy as np
 
@@ -54,6 +60,7 @@ cdef extern from "Python.h":
 cdef extern from "sched.h":
     int sched_yield() nogil
 
+include "native/interrupts.pxi"
 include "native/timeline.pxi"
 include "native/memory.pxi"
 include "native/dlpack.pxi"

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +10,10 @@ from numpy.typing import NDArray
 
 from crossqueue.dtypes import as_dtype
 from crossqueue.errors import ArgumentError
-from crossqueue.runtime import _native, failures, foreign, scheduler, waiting
-from crossqueue.runtime._native import Mode, State, Step, View
+from crossqueue.runtime import _native, foreign
+from crossqueue.runtime._native import Mode, View
 from crossqueue.runtime.array import Exportable, Shaped, checked_shape
+from crossqueue.runtime.access import HostAccess
 from crossqueue.runtime.ledger import Ledger
 from crossqueue.runtime.work import placed
 
@@ -107,8 +107,7 @@ class Buffer(Shaped):
     def read_write(self) -> Accessor:
         return self._accessor(Mode.READ | Mode.WRITE)
 
-    @contextlib.contextmanager
-    def host_access(self, mode: str | None = None) -> Iterator[NDArray[Any]]:
+    def host_access(self, mode: str | None = None) -> AbstractContextManager[NDArray[Any]]:
         """Lend the data as a NumPy array, and hold later commands back meanwhile.
 
         `mode` is "read_write", or "read", which lets other readers run and keeps devices' copies.
@@ -118,16 +117,7 @@ class Buffer(Shaped):
         if flags is None:
             raise ArgumentError(f"mode is one of {', '.join(_MODES)}, not {mode!r}")
         self._accessor(flags)
-        with HostAccess(self, flags) as access:
-            access.raise_failure()
-            self._ledger.bring(None, flags)
-            if flags & Mode.WRITE:
-                self._ledger.commit(None, succeeded=True)
-            array = _native.ndarray_of(placed(self, None), bool(flags & Mode.WRITE))
-            try:
-                yield array
-            finally:
-                array.flags.writeable = False
+        return HostAccess(self, flags, _lend)
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the last write, and give a copy of the data."""
@@ -139,14 +129,9 @@ class Buffer(Shaped):
         ledger = self._ledger
         if hasattr(self, "_is_part"):
             raise ArgumentError("a sub-buffer cannot be closed: close the whole buffer")
-        if ledger.closed:
-            return
-        with HostAccess(self, Mode.READ | Mode.WRITE) as access:
-            ledger.write_back()
-            if ledger.original is not None:
-                np.copyto(ledger.original, _native.ndarray_of(placed(self, None), False))
-            ledger.close()
-            access.raise_failure()
+        if not ledger.closed:
+            with HostAccess(self, Mode.READ | Mode.WRITE, _close):
+                pass
 
     def __enter__(self) -> Self:
         return self
@@ -169,62 +154,23 @@ class Buffer(Shaped):
         )
 
 
-class HostAccess:
-    """A command that the calling thread itself runs, for as long as a `with` block lasts."""
+def _lend(access: HostAccess) -> NDArray[Any]:
+    buffer, mode = access.use
+    access.raise_failure()
+    buffer._ledger.bring(None, mode)
+    if mode & Mode.WRITE:
+        buffer._ledger.commit(None, succeeded=True)
+    return _native.ndarray_of(placed(buffer, None), bool(mode & Mode.WRITE))
 
-    name = "a host access to the buffer"
-    submitter = None
 
-    def __init__(self, buffer: Buffer, mode: int) -> None:
-        waiting.refuse_if_recording("a host access to a buffer")
-        self.step = Step()
-        self.after: list[Step] = []
-        self.actor: waiting.Actor | None = None
-        self._use = buffer, mode
-        self._writers: list[Step] = []
-        self._inside = waiting.inside(self, task=False)
-
-    def __enter__(self) -> Self:
-        ledger = self._use[0]._ledger
-        self.step.command = self
-        self._writers = ledger.checked.steps()
-        writer = ledger.writer
-        try:
-            scheduler.active.add(self)
-            self.after = _native.enrol(self.step, None, [self._use])
-            self._writers += [writer] if writer is not None else []
-            for earlier in self.after + self._writers:
-                waiting.wait(earlier)
-        except BaseException:
-            self._abandon()
-            raise
-        self._inside.__enter__()
-        return self
-
-    def raise_failure(self) -> None:
-        for writer in self._writers:
-            failures.raise_first(writer.causes)
-
-    def __exit__(self, *failure: Any) -> None:
-        self._inside.__exit__(None, None, None)
-        self.end()
-
-    def end(self) -> None:
-        # Those who follow this access follow a failure that it did not raise.
-        causes = {cause: None for writer in self._writers for cause in writer.causes or ()}
-        self.step.causes = tuple(cause for cause in causes if not cause.collected) or None
-        self.after = []
-        scheduler.active.discard(self)
-        for waiter in self.step.settle():
-            waiter()
-
-    def _abandon(self) -> None:
-        """End once the dependencies have, since later commands count on this to follow them."""
-        for earlier in self.after:
-            if earlier.state != State.DONE:
-                waiting.when_ended(earlier, self._abandon)
-                return
-        self.end()
+def _close(access: HostAccess) -> None:
+    buffer, _ = access.use
+    ledger = buffer._ledger
+    ledger.write_back()
+    if ledger.original is not None:
+        np.copyto(ledger.original, _native.ndarray_of(placed(buffer, None), False))
+    ledger.close()
+    access.raise_failure()
 
 
 def bound(view: View, mode: int, place: Any) -> Accessor:

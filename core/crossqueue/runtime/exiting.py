@@ -17,7 +17,7 @@ from crossqueue.runtime import (
     waiting,
 )
 from crossqueue.runtime._native import await_native
-from crossqueue.runtime.buffer import HostAccess
+from crossqueue.runtime.access import HostAccess
 
 
 @atexit.register

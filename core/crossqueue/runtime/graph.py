@@ -76,7 +76,7 @@ class Graph:
 
     def _record_natively(self, lane: Lane, work: Work) -> None:
         assert work.action is not None
-        with lane, waiting.inside(Recording(work), task=True):
+        with lane, waiting.inside(Recording(work)):
             try:
                 work.action(lane)
             except TaskError as failed:

@@ -217,7 +217,7 @@ class Command:
                 view._ledger.bring(place, mode)
         started = time.perf_counter()
         try:
-            with waiting.inside(self, task=True):
+            with waiting.inside(self):
                 work.action(own)
         except TaskError as failed:
             self.note_failure(failed.error)
@@ -288,7 +288,7 @@ class Command:
             if work.calls_user:
                 own.mark_tail()
                 self.lane = own
-                with waiting.inside(self, task=True):
+                with waiting.inside(self):
                     work.action(own)
             else:
                 work.action(own)
@@ -305,6 +305,7 @@ class Command:
                 view._ledger.commit(place, succeeded)
 
 
+@_native.uninterrupted
 def submit(queue: Queue, work: Work, after: list[Step]) -> Step:
     """Run work after some steps, and after whatever its queue and its memory call for."""
     own = queue._lanes[0]
@@ -368,6 +369,7 @@ def _let_backlog_shrink() -> None:
         return
     while (before := len(active)) > _BACKLOG // 2:
         time.sleep(0.01)
+        _native.allow_interrupt()
         if len(active) >= before:
             break
     _stalled_at = len(active) if len(active) > _BACKLOG // 2 else 0

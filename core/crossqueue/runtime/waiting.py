@@ -11,7 +11,7 @@ from typing import Any
 
 from crossqueue.errors import DependencyError, UnsupportedError
 from crossqueue.runtime import forking, workers
-from crossqueue.runtime._native import State, Step, await_native
+from crossqueue.runtime._native import State, Step, allow_interrupt, await_native, uninterrupted
 from crossqueue.runtime.lane import Lane
 
 _SLICE = 0.002
@@ -67,6 +67,7 @@ def wait_until_issued(step: Step) -> None:
             )
         if step.subscribe(signal.release):
             while not signal.acquire(timeout=0.05):
+                allow_interrupt()
                 workers.help_if_starved()
     finally:
         actor.awaiting = earlier
@@ -90,19 +91,17 @@ def own_blocker(step: Step) -> str | None:
 
 
 @contextlib.contextmanager
-def inside(command: Any, *, task: bool) -> Iterator[None]:
-    """Note that the calling thread holds a command up."""
+def inside(command: Any) -> Iterator[None]:
+    """Note that the calling thread runs a task, and so holds it up."""
     actor = command.actor = local.actor
     earlier = actor.task
     actor.holds += 1
-    if task:
-        actor.task = command
+    actor.task = command
     try:
         yield
     finally:
         actor.holds -= 1
-        if task:
-            actor.task = earlier
+        actor.task = earlier
 
 
 _watched: dict[Lane, list[tuple[int, int, Step, workers.Job]]] = {}
@@ -110,6 +109,7 @@ _tickets = itertools.count()
 _lock = threading.Lock()
 
 
+@uninterrupted
 def when_ended(step: Step, job: workers.Job) -> None:
     """Run a job on a worker once a step has ended."""
     if step.subscribe(lambda: when_ended(step, job)):

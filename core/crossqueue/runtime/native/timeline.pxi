@@ -565,5 +565,5 @@ cpdef bint await_native(Step step, double timeout=-1) except -1:
         return lane.reach(marked, <int64_t>(timeout * 1e9), 50_000)
     while not lane.reach(marked, 50_000_000, spin) and step.state == ISSUED:
         spin = 0
-        PyErr_CheckSignals()
+        allow_interrupt()
     return True

@@ -1,0 +1,66 @@
+# Ctrl-C can land between any two steps of Python code. Halfway through the scheduler's, it would
+# leave a command that never ends. So there it is put off, until the code returns or waits.
+
+cdef object _handler = None     # the program's own, while ours stands in for it
+cdef bint _pressed = False
+cdef unsigned long _main_thread = threading.main_thread().ident
+
+
+cdef inline bint on_main_thread() noexcept:
+    return <unsigned long>PyThread_get_thread_ident() == _main_thread
+
+
+def _after_fork():
+    global _main_thread
+    _main_thread = PyThread_get_thread_ident()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _put_off(number, frame):
+    global _pressed
+    _pressed = not _pressed
+    if not _pressed:            # A second press is not put off: a user's function may be stuck.
+        _handler(number, frame)
+
+
+cpdef int allow_interrupt() except -1:
+    """Handle signals now, with a Ctrl-C that was put off."""
+    global _pressed
+    PyErr_CheckSignals()
+    if _pressed and on_main_thread():
+        _pressed = False
+        _handler(SIGINT, sys._getframe())
+    return 0
+
+
+def uninterrupted(function):
+    """Decorate a function so that Ctrl-C reaches it only where it calls `allow_interrupt`."""
+
+    def call(*arguments):
+        global _handler, _pressed
+        cdef sigaction_t action
+        if _handler is not None or not on_main_thread():
+            return function(*arguments)
+        handler = _signal.getsignal(SIGINT)
+        if not callable(handler):
+            return function(*arguments)
+        # Another library may have put a C handler beneath Python's.
+        sigaction(SIGINT, NULL, &action)
+        _signal.signal(SIGINT, _put_off)
+        _handler = handler
+        try:
+            return function(*arguments)
+        finally:
+            try:
+                if _signal.getsignal(SIGINT) is _put_off:
+                    _signal.signal(SIGINT, handler)
+                    sigaction(SIGINT, &action, NULL)
+            finally:
+                _handler = None
+            if _pressed:
+                _pressed = False
+                handler(SIGINT, sys._getframe())
+
+    return functools.update_wrapper(call, function)
