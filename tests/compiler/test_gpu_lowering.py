@@ -15,10 +15,10 @@ import threading
 
 import numpy as np
 import pytest
-from crossqueue.compiler.pipeline import translate
 
 import crossqueue as xq
 from crossqueue.compiler.llvm import codegen
+from crossqueue.compiler.pipeline import translate
 from crossqueue.compiler.signature import ArrayType, ReductionType, ScalarType, Signature
 from crossqueue.plugin.targets import GpuTarget, Job, Type, Value
 
@@ -177,6 +177,14 @@ def numbers(shape, dtype="int32", seed=0):
     return aligned(np.random.default_rng(seed).integers(-50, 50, shape).astype(dtype))
 
 
+def define(lines, **names):
+    source = "\n".join(lines) + "\n"
+    name = f"<kernel {hash(source)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(True), name
+    exec(compile(source, name, "exec"), names)
+    return names["kernel"]
+
+
 class TiledKernel:
     """Writes a light kernel, with the branches, exits and neighbours that a tile must get right."""
 
@@ -233,12 +241,7 @@ class TiledKernel:
             self.body(indent + 1, depth - 1, ["return", "break", "continue"])
 
     def define(self, atomic_add):
-        source = "\n".join(self.lines) + "\n"
-        name = f"<tiled {hash(source)}>"
-        linecache.cache[name] = len(source), None, source.splitlines(True), name
-        names = {"atomic_add": atomic_add}
-        exec(compile(source, name, "exec"), names)
-        return names["kernel"]
+        return define(self.lines, atomic_add=atomic_add)
 
 
 class Sum:
@@ -299,6 +302,48 @@ def test_each_size_of_element_is_copied_in_vectors(dtype):
     code = launch((291,), copy, a, out)
     np.testing.assert_array_equal(out, expected)
     assert code.geometry.items == (16 // a.itemsize, 1, 1)
+
+
+@pytest.mark.parametrize(("start", "size"), [(1, 3), (1, 200), (30, 96), (33, 65)])
+def test_an_unaligned_stream_is_rotated_and_each_item_runs_once(start, size):
+    @xq.kernel
+    def count(i, out):
+        out[i + 2] += i
+
+    whole = numbers(300)
+    expected = whole.copy()
+    expected[start + 2 :][:size] += np.arange(size, dtype="int32")
+    launch((size,), count, whole[start:])
+    np.testing.assert_array_equal(whole, expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (9, 16), (22, 13)])
+def test_a_stencil_with_a_branch_for_its_edges(shape):
+    @xq.kernel
+    def smooth(index, u, out):
+        i, j = index
+        if i == 0 or j == 0 or i == u.shape[0] - 1 or j == u.shape[1] - 1:
+            out[i, j] = -u[i, j]
+        else:
+            out[i, j] = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
+
+    u, out = numbers(shape), numbers(shape, seed=1)
+    expected = -u
+    expected[1:-1, 1:-1] = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+    assert launch(shape, smooth, u, out).geometry.items[1] > 1
+    np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "count"), [("j = int(np.int32(j))", 1100), ("wanted = wanted & wanted", 60)]
+)
+def test_long_chains_neither_recurse_nor_multiply(step, count):
+    lines = ["def kernel(i, a, out):", "  j, wanted = i, a[i] > 0", *[f"  {step}"] * count]
+    kernel = xq.kernel(define([*lines, "  if wanted:", "    out[j] = a[j]"], np=np))
+    a, out = numbers(40), numbers(40, seed=1)
+    expected = np.where(a > 0, a, out)
+    assert launch((40,), kernel, a, out).geometry.items[0] > 1
+    np.testing.assert_array_equal(out, expected)
 
 
 @pytest.mark.parametrize("small", [True, False])

@@ -99,13 +99,19 @@ class Graph:
 
     def assuming(self, condition: Node, holds: bool) -> Mask:
         """Split a condition, or its opposite, into parts that all hold."""
-        if condition.kind == "unary" and condition.detail == "not":
-            return self.assuming(condition.operands[0], not holds)
-        if condition.kind == "binary" and condition.detail[0] == ("and" if holds else "or"):
-            left, right = condition.operands
-            return self.assuming(left, holds) | self.assuming(right, holds)
-        part = condition if holds else self.unary("not", condition)
-        return ALWAYS if part.kind == "constant" and part.detail[0] else frozenset({part})
+        parts, seen, pending = set(), set(), [(condition, holds)]
+        while pending:
+            claim = node, truth = pending.pop()
+            if claim in seen:
+                continue
+            seen.add(claim)
+            if node.kind == "unary" and node.detail == "not":
+                pending.append((node.operands[0], not truth))
+            elif node.kind == "binary" and node.detail[0] == ("and" if truth else "or"):
+                pending.extend((operand, truth) for operand in node.operands)
+            else:
+                parts.add(node if truth else self.unary("not", node))
+        return frozenset(p for p in parts if p.kind != "constant" or not p.detail[0])
 
     def take_as_true(self, mask: Mask) -> None:
         """Replace these conditions by constants, in the values that are made from now on."""
@@ -142,30 +148,37 @@ class Graph:
 
     def terms(self, node: Node) -> Terms:
         """Give an integer as a polynomial that equals it in the index type, wrapping included."""
-        if node.terms is None:
-            terms = self._expand(node)
+        pending = [node]
+        while node.terms is None:
+            top = pending[-1]
+            parts = top.operands if self._is_polynomial(top) else ()
+            if unknown := [part for part in parts if part.terms is None]:
+                pending.append(unknown[0])
+                continue
+            terms = self._expand(top) if parts or top.kind == "constant" else None
             if terms is None or len(terms) > _MAX_TERMS:
-                terms = {(node,): 1}
+                terms = {(top,): 1}
             half = 2 ** (self.index_type.bits - 1)
             wrapped = ((key, (count + half) % (2 * half) - half) for key, count in terms.items())
-            node.terms = {key: count for key, count in wrapped if count}
+            pending.pop().terms = {key: count for key, count in wrapped if count}
         return node.terms
+
+    def _is_polynomial(self, node: Node) -> bool:
+        """Say whether a step commutes with wrapping to the index type."""
+        is_ring = node.kind == "binary" and node.detail[0] in ("add", "sub", "mul")
+        return (is_ring or node.kind == "cast") and all(
+            part.type.is_integer and part.type.bits >= self.index_type.bits
+            for part in (node, *node.operands)
+        )
 
     def _expand(self, node: Node) -> Terms | None:
         if node.kind == "constant":
             return {(): int(node.detail[0])}
-        if not all(
-            part.type.is_integer and part.type.bits >= self.index_type.bits
-            for part in (node, *node.operands)
-        ):
-            return None
         if node.kind == "cast":
             return self.terms(node.operands[0])
-        if node.kind != "binary" or node.detail[0] not in ("add", "sub", "mul"):
-            return None
         left, right = map(self.terms, node.operands)
         if node.detail[0] != "mul":
-            return combine(left, right, 1 if node.detail[0] == "add" else -1)
+            return _combine(left, right, 1 if node.detail[0] == "add" else -1)
         product: Counter[tuple[Node, ...]] = Counter()
         for first, first_count in left.items():
             for second, second_count in right.items():
@@ -189,7 +202,7 @@ class Graph:
         return base, terms.get((), 0)
 
 
-def combine(left: Terms, right: Terms, sign: int) -> Terms:
+def _combine(left: Terms, right: Terms, sign: int) -> Terms:
     """Add or subtract polynomials."""
     total = dict(left)
     for key, count in right.items():
