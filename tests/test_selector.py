@@ -145,7 +145,8 @@ def test_random_selectors_mean_what_their_terms_do():
             else:
                 taken = (taken or set()) | matched
             words += ["!" * negated, backend, ":"]
-            words += [word for part in parts for word in (str(part), ",")][:-1] + [";"]
+            words += [word for part in parts for word in (str(part), ",")]
+            words[-1] = ";"
         spelt = (rng.choice(["", " "]) + rng.choice([word, word.upper()]) for word in words[:-1])
         text = "".join(spelt)
         expected = {*GPUS, "host:0"} if taken is None else taken

@@ -31,7 +31,7 @@ ALLOWED_GROWTH = 16 << 20
 
 
 def work(seeds, devices, shared, commands):
-    """Run random programs, and bursts of launches on a shared queue with arrays that are dropped."""
+    """Run random programs, and launches on a shared queue with arrays that are dropped."""
     queue, counter = shared
     submitted = increments = 0
     while submitted < commands:

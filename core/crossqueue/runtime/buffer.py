@@ -12,8 +12,8 @@ from crossqueue.dtypes import as_dtype
 from crossqueue.errors import ArgumentError
 from crossqueue.runtime import _native, foreign
 from crossqueue.runtime._native import Mode, View
-from crossqueue.runtime.array import Exportable, Shaped, checked_shape
 from crossqueue.runtime.access import HostAccess
+from crossqueue.runtime.array import Exportable, Shaped, checked_shape
 from crossqueue.runtime.ledger import Ledger
 from crossqueue.runtime.work import placed
 

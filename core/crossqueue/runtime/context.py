@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from crossqueue.backends import Backend
 from crossqueue.errors import ArgumentError, BackendMismatchError
@@ -74,6 +74,9 @@ class Context:
 
     def __hash__(self) -> int:
         return hash(self._places)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a Context cannot be pickled: make one in each process")
 
     def __repr__(self) -> str:
         return f"<Context of {', '.join(device.selector for device in self.devices)}>"

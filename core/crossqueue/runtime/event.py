@@ -100,6 +100,9 @@ class Event(_native.EventBase):
             self._mark = mark
         return self._mark.driver
 
+    def __reduce__(self) -> Any:
+        raise ArgumentError("an Event cannot be pickled: wait for it in its own process")
+
     def __repr__(self) -> str:
         step = self._step
         state = "failed" if step.causes else State(step.state).name.lower()
