@@ -16,7 +16,7 @@ from crossqueue.runtime.selector import EVERYTHING, Term, parse
 VARIABLES = ("CROSSQUEUE_DEVICE_SELECTOR", "ONEAPI_DEVICE_SELECTOR")
 
 
-class _NothingAvailableError(SelectorError, BackendUnavailableError):
+class UnavailableSelectorError(SelectorError, BackendUnavailableError):
     """A selection is empty because its backends are unavailable."""
 
 
@@ -102,7 +102,7 @@ class _Selection:
         problems = self.problems.copy()
         present = [device.selector for backend in Backend for device in self._roots(backend)]
         lines += [*problems, f"this machine has: {', '.join(present) or 'none'}"]
-        return (_NothingAvailableError if problems else SelectorError)("\n  ".join(lines))
+        return (UnavailableSelectorError if problems else SelectorError)("\n  ".join(lines))
 
 
 def _matches(device: Device, filters: list[list[Term]], discards: list[Term]) -> Iterator[Device]:
