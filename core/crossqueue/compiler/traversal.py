@@ -1,30 +1,28 @@
 """Ways to visit the IR, and to rename its variables."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from crossqueue.compiler import ir
 
 _Statement = TypeVar("_Statement", bound=ir.Stmt)
+# A table is several times quicker than a `match`, and every pass spends much of its time here.
+_OPERANDS: dict[type, Callable[[Any], tuple[ir.Expr, ...]]] = {
+    **dict.fromkeys((ir.Const, ir.Var, ir.Slot, ir.Id), lambda leaf: ()),
+    **dict.fromkeys((ir.Unary, ir.Cast, ir.Bitcast), lambda expr: (expr.value,)),
+    **dict.fromkeys((ir.Binary, ir.Compare), attrgetter("left", "right")),
+    ir.Select: attrgetter("condition", "if_true", "if_false"),
+    ir.Math: attrgetter("arguments"),
+    ir.Load: lambda load: (load.offset,),
+}
 
 
 def operands(expr: ir.Expr) -> tuple[ir.Expr, ...]:
     """Give the expressions that one is made of."""
-    match expr:
-        case ir.Binary() | ir.Compare():
-            return expr.left, expr.right
-        case ir.Unary() | ir.Cast() | ir.Bitcast():
-            return (expr.value,)
-        case ir.Select():
-            return expr.condition, expr.if_true, expr.if_false
-        case ir.Math():
-            return expr.arguments
-        case ir.Load():
-            return (expr.offset,)
-        case _:
-            return ()
+    return _OPERANDS[type(expr)](expr)
 
 
 def expressions(stmt: ir.Stmt) -> tuple[ir.Expr, ...]:
@@ -90,8 +88,11 @@ def subexpressions(roots: Iterable[ir.Expr]) -> Iterator[ir.Expr]:
             yield expr
         elif id(expr) not in seen:
             seen.add(id(expr))
-            pending.append((expr, True))
-            pending.extend((part, False) for part in reversed(operands(expr)))
+            if parts := operands(expr):
+                pending.append((expr, True))
+                pending += [(part, False) for part in parts[::-1]]
+            else:
+                yield expr
 
 
 def fresh_names(body: list[ir.Stmt], hint: str) -> Iterator[str]:

@@ -20,7 +20,7 @@ from crossqueue.compiler.cpu.atomics import Atomics
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask
 from crossqueue.compiler.cpu.memory import Memories
 from crossqueue.compiler.cpu.reductions import Reductions
-from crossqueue.compiler.cpu.survey import Survey, most_operations
+from crossqueue.compiler.cpu.survey import Survey, most_operations, rounds
 from crossqueue.compiler.cpu.values import Values
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.casts import cast
@@ -317,16 +317,21 @@ class Body:
             self._statements(stmt.body)
             out.enter(label.end)
             return
+        if isinstance(stmt, ir.For) and _is_short(stmt):
+            counter = self.values.cell(stmt.var)
+            for count in rounds(stmt) or ():
+                out.set(counter, constant(counter.type, count, counter.width))
+                self._statements(stmt.body)
+            out.enter(label.end)
+            return
         stop = self._begin_count(stmt, label) if isinstance(stmt, ir.For) else None
         self._all_on &= not (label.diverges or self._loses_lanes(stmt))
         head = out.fresh("loop")
         out.enter(head)
         self._statements(stmt.body)
-        hint = ""
         if isinstance(stmt, ir.For) and stop:
             self._count_on(stmt, stop, label)
-            hint = self._unroll_hint(stmt)
-        out.do(f"br label %{head}{hint}")
+        out.jump(head)
         out.start(label.end)
 
     def _begin_count(self, stmt: ir.For, label: _Label) -> Cell:
@@ -373,13 +378,10 @@ class Body:
             condition = out.any(staying)
         out.leave_unless(condition, label.end)
 
-    def _unroll_hint(self, stmt: ir.For) -> str:
-        """Ask for a short loop of known length to be written out. LLVM unrolls no other."""
-        if most_operations([stmt]) > MAX_UNROLLED_SIZE or Survey(stmt.body).has_barriers:
-            return ""
-        node = "!" + self.out.fresh("").lstrip(".")
-        self.out.module.add(f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.full"}}}}')
-        return f", !llvm.loop {node}"
+
+def _is_short(loop: ir.For) -> bool:
+    """Say whether to write a loop out, round by round. LLVM is asked to unroll none."""
+    return most_operations([loop]) <= MAX_UNROLLED_SIZE and not Survey(loop.body).has_barriers
 
 
 def _is_special_case(body: list[ir.Stmt]) -> bool:

@@ -19,7 +19,7 @@ def check_symbol(stmt: ir.Foreign) -> None:
     except (AttributeError, UnicodeError):
         raise CompileError(
             f"{stmt.where}: this process has no function named {stmt.text!r}. Check the name, or "
-            f"load its library first with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
+            f"load its library first with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)\n{stmt.excerpt}"
         ) from None
 
 

@@ -1,6 +1,7 @@
 """What a kernel holds, as far as that decides the shape of its code."""
 
 import math
+import sys
 from collections import Counter
 
 from crossqueue.compiler import ir
@@ -97,11 +98,12 @@ def temporaries(survey: Survey) -> set[str]:
     return found - strays
 
 
-def trip_count(loop: ir.For) -> float:
-    """Count a loop's rounds, which is infinite unless its bounds are constants."""
+def rounds(loop: ir.For) -> range | None:
+    """Give a loop's counts, if its bounds are constants and a Python range can be measured."""
     if isinstance(loop.start, ir.Const) and isinstance(loop.stop, ir.Const):
-        return max(0, -((int(loop.start.value) - int(loop.stop.value)) // loop.step))
-    return math.inf
+        start, stop = int(loop.start.value), int(loop.stop.value)
+        return range(start, stop, loop.step) if abs(stop - start) <= sys.maxsize else None
+    return None
 
 
 def most_operations(body: list[ir.Stmt]) -> float:
@@ -111,6 +113,9 @@ def most_operations(body: list[ir.Stmt]) -> float:
         if isinstance(stmt, ir.Loop | ir.Foreign):
             return math.inf
         inside = 1 + sum(map(most_operations, bodies(stmt)))
-        total += inside * max(1, trip_count(stmt)) if isinstance(stmt, ir.For) else inside
+        if isinstance(stmt, ir.For):
+            counts = rounds(stmt)
+            inside *= math.inf if counts is None else max(1, len(counts))
+        total += inside
         total += sum(bool(operands(part)) for part in subexpressions(expressions(stmt)))
     return total

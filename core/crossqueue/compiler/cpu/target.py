@@ -82,7 +82,8 @@ class CpuTarget(Target):
         except isolation.GeneratorError as error:
             suspects = [stmt for stmt in statements if stmt.kind == "asm"] or statements
             places = ", ".join(dict.fromkeys(stmt.where for stmt in suspects))
+            excerpts = "\n".join(dict.fromkeys(stmt.excerpt for stmt in suspects))
             raise CompileError(
                 f"{places}: this {suspects[0].kind} does not compile for {self.arch}: check its "
-                f"text, its constraints and its types.\n{error}"
+                f"text, its constraints and its types.\n{excerpts}\n{error}"
             ) from None

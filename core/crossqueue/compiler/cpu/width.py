@@ -10,6 +10,8 @@ PRIVATE_BYTES_PER_VECTOR = 256 * 2**10
 """Vectors are made narrower until their lanes' private arrays fit this."""
 LONG_CHAIN = 40
 """From this many operations on, a processor cannot overlap one vector's work with the next's."""
+MAX_VECTOR_SIZE = 4000
+"""Past this many operations, vector code would take LLVM minutes."""
 OPERATIONS_PER_GATHER = 4
 """With fewer than this for each, gathering costs more than vectors save."""
 
@@ -19,7 +21,7 @@ def choose_width(function: ir.Function, survey: Survey, machine: Machine) -> int
 
     float64 takes two registers at the smaller width already.
     """
-    if survey.may_spin:
+    if survey.may_spin or survey.size > MAX_VECTOR_SIZE:
         return 1
     width = machine.vector_bits // 32
     has_latency = survey.has_loops or survey.size >= LONG_CHAIN or function.reductions
