@@ -13,7 +13,7 @@ SOURCES := $(wildcard $(HERE)/hsa/*.cpp $(HERE)/hsa/*.c)
 OBJECTS := $(SOURCES:$(HERE)/hsa/%=$(RIG)/objects/%.o)
 
 # A fortified longjmp refuses to change stacks, and so does a shadow stack.
-FLAGS := -O2 -g -fPIC -Wall -Wextra -U_FORTIFY_SOURCE -fcf-protection=none
+FLAGS := -O2 -g -fPIC -Wall -Wextra -U_FORTIFY_SOURCE -fcf-protection=none -ftls-model=initial-exec
 
 .PHONY: all
 all: $(RIG)/env.sh
@@ -51,5 +51,7 @@ $(STAND_IN): $(OBJECTS) $(HERE)/hsa/exports.map
 		-Wl,-soname,libhsa-runtime64.so.1,--version-script,$(HERE)/hsa/exports.map
 	ln -sf $@ $(ROCM)/lib/libhsa-runtime64.so.1
 
-$(RIG)/env.sh: $(HERE)/env.sh.in $(STAND_IN) $(ROCM)/lib/$(OWN_LLVM) $(RIG)/packages/.installed
+$(RIG)/env.sh: $(HERE)/env.sh.in $(HERE)/python/hip_rig/twins.py $(STAND_IN) \
+		$(ROCM)/lib/$(OWN_LLVM) $(RIG)/packages/.installed
+	rm -rf $(RIG)/twins
 	sed -e 's|@RIG@|$(RIG)|g' -e 's|@HERE@|$(HERE)|g' $< > $@

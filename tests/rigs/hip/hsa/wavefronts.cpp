@@ -13,6 +13,12 @@
 
 #include "stand_in.h"
 
+// Twins read these in place of the intrinsics that give them, since a call for each would take
+// most of a large range's time.
+thread_local uint32_t amdgcn_workitem_id_x, amdgcn_workitem_id_y, amdgcn_workitem_id_z;
+thread_local uint32_t amdgcn_workgroup_id_x, amdgcn_workgroup_id_y, amdgcn_workgroup_id_z;
+thread_local const void* amdgcn_implicitarg_ptr;
+
 namespace {
 
 constexpr size_t STACK_BYTES = 512 << 10;
@@ -35,7 +41,6 @@ struct Processor {
   const Twin* twin;
   const hsa_kernel_dispatch_packet_t* packet;
   uint32_t lanes;
-  Triple group;
   Item* item;
   uint64_t active_lanes;  // Those in the latest exchange. The others offer 0, as on a GPU.
   std::array<uint64_t, 64> offers;
@@ -44,6 +49,13 @@ struct Processor {
 };
 
 thread_local Processor* processor;
+
+void switch_to(Item& item) {
+  processor->item = &item;
+  amdgcn_workitem_id_x = item.id[0];
+  amdgcn_workitem_id_y = item.id[1];
+  amdgcn_workitem_id_z = item.id[2];
+}
 
 // swapcontext makes a system call each time, so ucontext only starts a fiber.
 void suspend(State state) {
@@ -71,7 +83,7 @@ void fiber_main() {
 }
 
 void resume(Item& item) {
-  processor->item = &item;
+  switch_to(item);
   if (_setjmp(processor->scheduler)) return;
   if (!item.has_fiber) start_fiber();
   _longjmp(item.resume, 1);
@@ -118,9 +130,11 @@ void run_wavefront(std::span<Item> wavefront) {
 void run_group(std::span<Item> group) {
   processor->twin->poison_local_memory();
   if (!processor->twin->cooperates) {
+    const auto run_item = processor->twin->run_item;
+    const void* arguments = processor->packet->kernarg_address;
     for (Item& item : group) {
-      processor->item = &item;
-      processor->twin->run_item(processor->packet->kernarg_address);
+      switch_to(item);
+      run_item(arguments);
     }
     return;
   }
@@ -161,7 +175,7 @@ void run_grid(const Twin& twin, const hsa_kernel_dispatch_packet_t& packet, uint
     item.id = {flat % block[0], flat / block[0] % block[1], flat / block[0] / block[1]};
   }
 
-  auto& [x, y, z] = processor->group;
+  uint32_t &x = amdgcn_workgroup_id_x, &y = amdgcn_workgroup_id_y, &z = amdgcn_workgroup_id_z;
   for (z = 0; z < size[2] / block[2]; z++) {
     for (y = 0; y < size[1] / block[1]; y++) {
       for (x = 0; x < size[0] / block[0]; x++) run_group(std::span(processor->items).first(count));
@@ -172,12 +186,6 @@ void run_grid(const Twin& twin, const hsa_kernel_dispatch_packet_t& packet, uint
 // A twin calls llvm.amdgcn.a.b as amdgcn_a_b, with the call's site first where it must wait.
 extern "C" {
 
-uint32_t amdgcn_workitem_id_x() { return processor->item->id[0]; }
-uint32_t amdgcn_workitem_id_y() { return processor->item->id[1]; }
-uint32_t amdgcn_workitem_id_z() { return processor->item->id[2]; }
-uint32_t amdgcn_workgroup_id_x() { return processor->group[0]; }
-uint32_t amdgcn_workgroup_id_y() { return processor->group[1]; }
-uint32_t amdgcn_workgroup_id_z() { return processor->group[2]; }
 uint32_t amdgcn_wavefrontsize() { return processor->lanes; }
 const void* amdgcn_dispatch_ptr() { return processor->packet; }
 const void* amdgcn_kernarg_segment_ptr() { return processor->packet->kernarg_address; }

@@ -27,6 +27,11 @@ _LOCAL = re.compile(
 )
 _WAITING = r"@amdgcn_(?:s_barrier|wave_barrier|ds_bpermute|ballot|readlane|readfirstlane)\w*\("
 _DYNAMIC_LOCAL_MEMORY = "[65536 x i8]"
+_VARIABLES = {
+    **{f"{unit}_id_{axis}": "i32" for unit in ("workitem", "workgroup") for axis in "xyz"},
+    "implicitarg_ptr": "ptr",
+}
+_VARIABLE = f"@amdgcn_(?:{'|'.join(_VARIABLES)})"
 
 _REWRITES = [
     (r"^(target|source_filename|attributes|!|@llvm\.compiler\.used).*\n", ""),
@@ -38,6 +43,9 @@ _REWRITES = [
     # Each overload of an intrinsic, such as llvm.memcpy.p1.p5, is now the same one.
     (r"@llvm\.(?!amdgcn)[\w.]+", lambda match: re.sub(r"\.p\d", ".p0", match[0])),
     (r"@llvm\.amdgcn[\w.]+", lambda match: "@" + match[0][6:].replace(".", "_")),
+    # These intrinsics are variables of the stand-in's.
+    (rf"^declare .*{_VARIABLE}\(.*\n", ""),
+    (rf"= (?:tail )?call .*(i32|ptr) ({_VARIABLE})\(\)", r"= load \1, ptr \2"),
 ]
 
 
@@ -98,6 +106,8 @@ def retarget(text):
         text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
     text, cooperates = _number_sites(text)
     parts = [text, _poisoner(local_arrays), *(_twin(*kernel, cooperates) for kernel in kernels)]
+    for name, type in _VARIABLES.items():
+        parts.append(f"@amdgcn_{name} = external thread_local(initialexec) global {type}")
     return _without_repeated_declarations("\n".join(parts))
 
 
@@ -125,10 +135,6 @@ def _poisoner(local_arrays):
     return (
         "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)\n"
         f"define internal void @rig.poison() {{\n{calls}  ret void\n}}\n"
-        # On a GPU too, the hidden arguments follow the kernel's own.
-        "@rig.hidden = internal thread_local global ptr null\n"
-        "define internal ptr @amdgcn_implicitarg_ptr() {\n"
-        "  %hidden = load ptr, ptr @rig.hidden\n  ret ptr %hidden\n}"
     )
 
 
@@ -143,8 +149,9 @@ def _twin(symbol, parameters, cooperates):
         lines.append(f'%at{number} = getelementptr %"{name}.row", ptr %row, i32 0, i32 {number}')
         lines.append(f"%value{number} = load {type}, ptr %at{number}")
         arguments.append(f"{type} %{'at' if by_reference else 'value'}{number}")
+    # On a GPU too, the hidden arguments follow the kernel's own.
     lines.append(f'%hidden = getelementptr %"{name}.row", ptr %row, i32 0, i32 {len(fields)}')
-    lines.append("store ptr %hidden, ptr @rig.hidden")
+    lines.append("store ptr %hidden, ptr @amdgcn_implicitarg_ptr")
     lines.append(f"call void {symbol}({', '.join(arguments)})")
     body = "".join(f"  {line}\n" for line in lines)
     return (
@@ -156,7 +163,7 @@ def _twin(symbol, parameters, cooperates):
 
 
 def _without_repeated_declarations(text):
-    seen = {"@amdgcn_implicitarg_ptr"}
+    seen = set()
 
     def keep_first(match):
         repeated = match[1] in seen
