@@ -9,7 +9,6 @@ import operator
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from crossqueue.backends import Backend
@@ -319,7 +318,8 @@ def build_program(
     _expect(context, Context, "context")
     if isinstance(code, os.PathLike):
         try:
-            code = Path(code).read_bytes()
+            with open(code, "rb") as file:
+                code = file.read()
         except OSError as error:
             raise ArgumentError(f"cannot read the program: {error}") from error
     if not isinstance(code, str | bytes | bytearray | memoryview):

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import os
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from crossqueue.runtime import forking, housekeeper
@@ -24,7 +22,7 @@ VARIABLE = "CROSSQUEUE_TRACE"
 MAX_EVENTS = 1_000_000
 
 _name = os.environ.get(VARIABLE, "").strip()
-_path = Path(_name).expanduser().absolute()
+_path = os.path.abspath(os.path.expanduser(_name)) if _name else ""
 enabled = bool(_name)
 
 _events: list[dict[str, Any]] = []
@@ -71,8 +69,10 @@ def write() -> None:
     """Write the file. `{pid}` in its name becomes the process's id."""
     if not enabled or not _events:
         return
+    import json  # Importing crossqueue is quicker without it.
+
     try:
-        with open(str(_path).replace("{pid}", str(os.getpid())), "w", encoding="utf-8") as file:
+        with open(_path.replace("{pid}", str(os.getpid())), "w", encoding="utf-8") as file:
             json.dump({"traceEvents": _events, "displayTimeUnit": "ns"}, file)
     except OSError as error:
         housekeeper.report(f"{VARIABLE} names a file that cannot be written", error)
