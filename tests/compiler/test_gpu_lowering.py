@@ -251,44 +251,81 @@ class Sum:
         self.total += int(value)
 
 
+class TiledCase:
+    """A random kernel, with arguments that may overlap or be unaligned."""
+
+    def __init__(self, seed, shapes):
+        self.pick = pick = random.Random(seed).choice
+        shape, dtype = pick(shapes), pick(["int32", "int32", "int64", "int16"])
+        start, stop = pick([(0, 0), (0, 0), (0, 3), (1, 0)])
+        self.size = (*shape[:-1], shape[-1] - start - stop)
+        self.part = (..., slice(start, shape[-1] - stop))
+        self.overlap = pick([True, False])
+        self.writer = TiledKernel(seed, len(shape))
+        self.kernel = xq.kernel(self.writer.define(xq.atomic_add))
+        self.inputs = [*(numbers(shape, dtype, seed + n) for n in range(3)), np.zeros(8, "int64")]
+
+    def arguments(self, arrays):
+        a, out, again = (whole[self.part] for whole in arrays[:3])
+        return a, out, out if self.overlap else again, arrays[3]
+
+    def check(self, found, total):
+        expected, plain, running = (
+            list(map(np.copy, self.inputs)),
+            self.writer.define(np.add.at),
+            Sum(),
+        )
+        arguments = self.arguments(expected)
+        with np.errstate(over="ignore"):
+            for index in np.ndindex(self.size):
+                plain(index if len(index) > 1 else index[0], *arguments, running)
+        for ours, pythons in zip([*found, total], [*expected, running.total], strict=True):
+            np.testing.assert_array_equal(ours, pythons, "\n".join(self.writer.lines))
+
+
 @functools.cache
-def run_tiled_kernel(seed):
-    choose = random.Random(seed).choice
-    shape = choose([(77,), (200,), (7, 16), (11, 21), (19, 48), (5, 3, 16), (9, 2, 7)])
-    dtype = choose(["int32", "int32", "int64", "int16"])
-    start, stop = choose([(0, 0), (0, 0), (0, 3), (1, 0)])
-    overlap, small = choose([True, False]), choose([True, True, False])
-    writer = TiledKernel(seed, len(shape))
-
-    def arguments():
-        wholes = [numbers(shape, dtype, seed + n) for n in range(3)]
-        a, out, again = (whole[..., start : shape[-1] - stop] for whole in wholes)
-        hits = np.zeros(8, "int64")
-        return [*wholes, hits], (a, out, out if overlap else again, hits)
-
-    (expected, views), total = arguments(), Sum()
-    plain = writer.define(np.add.at)
-    with np.errstate(over="ignore"):
-        for index in np.ndindex(views[0].shape):
-            plain(index if len(shape) > 1 else index[0], *views, total)
-
-    (found, views), result = arguments(), np.full(1, -1)
-    gpu = TinyGpu(max_grid=choose([(2**31 - 1, 2, 2), (2, 1, 1)]))
-    kernel = xq.kernel(writer.define(xq.atomic_add))
-    code = launch(views[0].shape, kernel, *views, xq.Reduction(result, "sum"), gpu=gpu, small=small)
-    return [*found, result], [*expected, [total.total]], code, "\n".join(writer.lines)
+def check_on_tiny_gpu(seed):
+    case = TiledCase(seed, [(77,), (200,), (7, 16), (11, 21), (19, 48), (5, 3, 16), (9, 6, 7)])
+    arrays, total = list(map(aligned, case.inputs)), np.full(1, -1)
+    gpu = TinyGpu(max_grid=case.pick([(2**31 - 1, 2, 2), (2, 1, 1)]))
+    arguments = *case.arguments(arrays), xq.Reduction(total, "sum")
+    code = launch(case.size, case.kernel, *arguments, gpu=gpu, small=case.pick([True, True, False]))
+    case.check(arrays, total)
+    return code
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_tiles_agree_with_python(seed):
-    found, expected, _, source = run_tiled_kernel(seed)
-    for ours, pythons in zip(found, expected, strict=True):
-        np.testing.assert_array_equal(ours, pythons, source)
+    check_on_tiny_gpu(seed)
 
 
 def test_most_random_kernels_are_tiled():
-    tiled = [math.prod(run_tiled_kernel(seed)[2].geometry.items) > 1 for seed in SEEDS]
+    tiled = [math.prod(check_on_tiny_gpu(seed).geometry.items) > 1 for seed in SEEDS]
     assert sum(tiled) > 0.8 * len(tiled)
+
+
+@pytest.mark.backend("cuda", "hip", "level_zero")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_tiles_agree_with_python_on_a_device(queue, seed):
+    case = TiledCase(seed, [(77,), (9000,), (70, 48), (9, 1100), (13, 9, 40), (70, 5, 7)])
+    arrays, total = list(map(queue.array, case.inputs)), queue.full(1, -1, "int64")
+    size = case.size if len(case.size) > 1 else case.size[0]
+    queue.parallel_for(size, case.kernel, *case.arguments(arrays), xq.Reduction(total, "sum"))
+    case.check([array.numpy() for array in arrays], total.numpy())
+
+
+@pytest.mark.backend("cuda")
+@pytest.mark.parametrize("shape", [(600_000, 130), (600_000, 2, 65), (2, 70_000, 130)])
+def test_a_stencil_past_the_limits_of_a_real_grid(queue, shape):
+    @xq.kernel
+    def rise(index, u, out):
+        if index[0] > 0:
+            out[index] = u[index] - u[(index[0] - 1, *index[1:])]
+
+    u = np.random.default_rng(0).integers(100, size=shape, dtype="int8")
+    out = queue.zeros(shape, "int8")
+    queue.parallel_for(shape, rise, queue.array(u), out)
+    assert np.array_equal(out.numpy(), np.diff(u, axis=0, prepend=u[:1]))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float64", "complex64"])

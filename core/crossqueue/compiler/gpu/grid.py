@@ -21,7 +21,6 @@ from crossqueue.compiler.llvm.text import UNSIGNED, Value, constant
 from crossqueue.compiler.target import Code, Geometry
 from crossqueue.errors import CompileError
 
-VERSION = True
 _THREADS = 256
 _LINE_BYTES = 128
 _MAX_BLOCK_DEPTH = 64
@@ -100,7 +99,7 @@ class _Walk:
         """Run a tile's rows at once, or at the range's edges one by one, to spare them masks."""
         frame, row = self._frame, Tile(tile.run, tile.runs)
         flow = Dataflow(frame.function, tile)
-        usual = ALWAYS if tile == row or not VERSION else flow.assume_usual_rows(tile)
+        usual = ALWAYS if tile == row else flow.assume_usual_rows(tile)
         flow.add_tile(tile, bounded=True)
         interleaving = Interleaving(frame, flow, origins, self._width(tile), self.reductions)
         is_usual = interleaving.condition(usual)

@@ -17,6 +17,8 @@ _MAX_ITEMS = 16
 _MAX_SCALAR_ITEMS = 8
 _BUDGET = 640
 """The operations in a whole tile. A heavier body hides memory's latency by itself."""
+_STENCIL_BUDGET = 2 * _BUDGET
+"""The same where rows share loads, and with them much of their index arithmetic."""
 _SLOW_OPERATION = 16
 
 
@@ -25,10 +27,9 @@ def choose(dialect: Dialect, function: ir.Function) -> Tile:
         return Tile()
     if any(memory.space != "global" or memory.slot < 0 for memory in function.memories):
         return Tile()
-    allowed = min(_BUDGET // max(_cost(function.body), 1), _MAX_ITEMS)
-    if allowed < 2:
+    cost = _cost(function.body)
+    if (allowed := _affordable(cost, _BUDGET)) < 2:
         return Tile()
-    allowed = 1 << allowed.bit_length() - 1
 
     # The same accesses of an item and of its neighbours show how each moves.
     probe = Dataflow(function, Tile(run=_MAX_ITEMS))
@@ -50,16 +51,22 @@ def choose(dialect: Dialect, function: ir.Function) -> Tile:
         for axis, steps in ((1, (0, 1, 0)), (2, (0, 0, 1)))
     )
     if shares_rows or shares_planes:
-        wanted = max(4 * run, _MAX_SCALAR_ITEMS)
+        wanted, allowed = max(4 * run, _MAX_SCALAR_ITEMS), _affordable(cost, _STENCIL_BUDGET)
     elif function.reductions:
         # The grid is cut short, and its threads wait for their loads at each pass.
         wanted *= 2
     more = min(wanted, allowed) // run
     if shares_planes:
-        return Tile(run, planes=more)
+        rows = 2 if shares_rows and more >= 4 else 1
+        return Tile(run, rows=rows, planes=more // rows)
     if shares_rows or (function.ndim > 1 and run == 1):
         return Tile(run, rows=more)
     return Tile(run, runs=more, anchor=_anchor(probe, moving) if run == 1 else None)
+
+
+def _affordable(cost: int, budget: int) -> int:
+    """Give the most items, a power of two, that a budget pays for."""
+    return min(1 << max(budget // max(cost, 1), 1).bit_length() - 1, _MAX_ITEMS)
 
 
 def _anchor(probe: Dataflow, moving: list[tuple[str, Place, Place]]) -> Place | None:
