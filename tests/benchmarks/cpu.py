@@ -291,11 +291,15 @@ def growth_rows(contenders, folder):
             times.append(seconds_for(run, min(200, sizes[-1] // size)))
     check("functions", OURS, out[: sizes[-1]], right_answer("functions", out, x)[: sizes[-1]])
     times = list(map(summary, samples))
-    steps = [large["median"] / small["median"] for small, large in itertools.pairwise(times)]
+    pairs = list(itertools.pairwise(times))
+    steps = [large["median"] / small["median"] for small, large in pairs]
+    # Linear cost comes to 10 exactly, so a step fails only if noise cannot explain it.
+    limits = [10 * (1 + (small["spread"] + large["spread"]) / 2) for small, large in pairs]
+    met = all(step <= limit for step, limit in zip(steps, limits, strict=True))
     cells = {OURS: ", ".join(f"{step:.1f}" for step in steps)}
     title = "cost of each tenfold range, from 40 to 4,000,000: exp·log+sin"
     result = f"{max(steps):.2f} times at worst"
-    yield row(title, cells, result, "10 times at most", max(steps) <= 10, seconds=times)
+    yield row(title, cells, result, "10 times at most, within the spread", met, seconds=times)
 
 
 OTHER_ROWS = {

@@ -31,7 +31,7 @@ def arch(request, monkeypatch):
         pytest.skip("this machine does not run x86 code")
     elif wanted.vector_bits > native.vector_bits:
         # These widths and masks, which LLVM spells out in the instructions that this machine has.
-        named = machine.named
+        name, named = f"{name}-shaped", machine.named
         shaped = dataclasses.replace(wanted, cpu=native.cpu, features=native.features)
         monkeypatch.setattr(machine, "named", lambda arch: shaped if arch == name else named(arch))
     return name

@@ -280,3 +280,75 @@ def test_a_group_that_would_overflow_the_stack_is_refused():
 
     with pytest.raises(xq.CompileError, match="smaller work-group"):
         xq.compile(xq.NDRange(1024, 1024), greedy, np.zeros(1024), backend="host")
+
+
+@pytest.mark.parametrize("integer", ["int64", "uint64"])
+@pytest.mark.parametrize("real", ["float32", "float64"])
+def test_wide_integers_convert_whether_or_not_a_vector_fits_32_bits(prepare, integer, real):
+    @xq.kernel
+    def convert(i, to_integer, to_real, reals, integers):
+        to_integer[i] = reals[i]
+        to_real[i] = integers[i]
+
+    limits = np.iinfo(integer)
+    edges = [0, -1, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1, 2**32, 2**53 + 1, limits.max]
+    integers = np.arange(64 * len(edges)).astype(integer)
+    integers[5::64] = [edge % 2**64 if limits.min == 0 else edge for edge in edges]
+    reals = (np.arange(integers.size) + 0.75).astype(real)
+    reals[5::64] = [-0.5, -1.5, 2**31 - 0.5, 2**31, -(2**31), -(2**31) - 256, 2**40, 1e30, np.nan]
+    to_integer, to_real = np.zeros_like(integers), np.zeros_like(reals)
+    prepare(reals.size, convert, to_integer, to_real, reals, integers).run()
+    saturated = [min(max(int(x), limits.min), limits.max) if x == x else 0 for x in reals]
+    assert to_integer.tolist() == saturated
+    np.testing.assert_array_equal(to_real, integers.astype(real))
+
+
+def cross(index, out, source):
+    i, j = index
+    if j > 0 and i + j != 19 and j < out.shape[1] - 1:
+        out[i, j] = source[j, i] + source[j + 1, i]
+    elif j % 2:
+        out[i, j] = 1
+    else:
+        out[i, j] = 2
+
+
+def test_columns_are_read_under_guards_and_both_sides_of_a_branch_store(prepare):
+    out, source = fenced("float32").reshape(-1, 64), fenced("float32").reshape(64, -1)
+    expected = out.copy()
+    for index in np.ndindex(out.shape):
+        cross(index, expected, source)
+    prepare(out.shape, xq.kernel(cross), out, source).run()
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_a_lock_is_given_back_by_the_item_that_holds_it(prepare):
+    @xq.kernel
+    def count(i, lock, total):
+        tries = 0
+        while xq.atomic_exchange(lock, 0, 1) == 1 and tries < 1000:
+            tries += 1
+        xq.atomic_add(total, 0, tries)
+        xq.atomic_add(total, 1, 1)
+        xq.atomic_exchange(lock, 0, 0)
+
+    lock, total = np.zeros((2, 2), np.int32)
+    prepare(100, count, lock, total).run()
+    assert total.tolist() == [0, 100]
+
+
+@xq.kernel
+def find(i, places, keys, table):
+    place = 0
+    while place < len(table) and table[place] < keys[i]:
+        place += 1
+    places[i] = place
+
+
+def test_a_search_that_items_leave_at_different_times_gathers_nothing(prepare):
+    keys, table = np.random.default_rng(0).random(99, np.float32), np.linspace(0, 0.9, 20)
+    places = np.zeros(99, np.int64)
+    prepare(99, find, places, keys, table).run()
+    np.testing.assert_array_equal(places, np.searchsorted(table, keys))
+    listing = xq.compile(99, find, places, keys, table, backend="host", arch="x86-64-v4")
+    assert "%zmm" in listing.assembly and "gather" not in listing.llvm
