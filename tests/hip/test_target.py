@@ -3,12 +3,15 @@
 import math
 import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import crossqueue as xq
-from crossqueue_hip.target import ARCHITECTURES
+from crossqueue.compiler.llvm import codegen, isolation
+from crossqueue_hip import rocm
+from crossqueue_hip.target import ARCHITECTURES, AmdgpuTarget
 
 code_objects = pytest.importorskip("hip_rig.code_objects", reason="needs the HIP rig")
 
@@ -124,6 +127,31 @@ def test_only_math_needs_the_device_libraries(monkeypatch, tmp_path):
     assert compile_for("gfx1201", mark).binary.startswith(b"\x7fELF")
     with pytest.raises(xq.CompileError, match="ocml.bc.*install rocm-device-libs"):
         compile_for("gfx1201", with_extern("__ocml_j1_f32"))
+
+
+def test_damaged_device_libraries_are_named(monkeypatch, tmp_path):
+    (tmp_path / "ocml.bc").write_bytes(b"not bitcode")
+    monkeypatch.setenv("HIP_DEVICE_LIB_PATH", os.fspath(tmp_path))
+    with pytest.raises(xq.CompileError, match="(?s)ocml.bc, cannot be used.*rocm-device-libs"):
+        compile_for("gfx1201", with_extern("__ocml_y0_f32"))
+
+
+def test_device_libraries_too_new_for_llvmlite_go_to_rocms_llvm(monkeypatch):
+    def refuse(job):
+        raise isolation.GeneratorError("LLVM bitcode parsing error\nUnknown attribute kind (200)")
+
+    monkeypatch.setattr(isolation, "run", refuse)
+    _, kernel = code_objects.read(compile_for("gfx90a", with_extern("__ocml_y1_f32")).binary)
+    assert kernel[".wavefront_size"] == 64
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx1201"])
+def test_the_device_libraries_find_each_of_their_constants(arch):
+    defined = AmdgpuTarget(arch).job('@"__ockl_"').text
+    for name in ("ocml", "ockl"):
+        library = codegen.binding().parse_bitcode(Path(rocm.device_library(name)).read_bytes())
+        wanted = [each.name for each in library.global_variables if each.is_declaration]
+        assert wanted and [each for each in wanted if f"@{each} = " not in defined] == []
 
 
 @pytest.mark.backend("hip")

@@ -184,11 +184,13 @@ class HipApi(StreamApi):
         # An unknown address is an error in ROCm 6.0, and "unregistered" later.
         status, found = hip.hipPointerGetAttributes(pointer)
         kind = None if status else _MEMORY_KINDS.get(found.type)
-        if kind is None:
+        if status:
             _forget_error()
+        if kind is None:
             return None
         status, start, size = hip.hipMemGetAddressRange(pointer)
-        _forget_error()
+        if status:
+            _forget_error()
         # Registered host memory has a size but no start.
         end = None if status or start is None else int(start) + size
         return Allocation(kind, found.device, end)
@@ -239,7 +241,6 @@ class HipApi(StreamApi):
             _forget_error()
             (status,) = hip.hipEventQuery(event)
         if status == _Error.hipErrorNotReady:
-            _forget_error()
             return False
         if status:
             raise error("hipEventQuery", status)

@@ -33,6 +33,7 @@ _TRIPLE = "amdgcn-amd-amdhsa"
 _CODE_OBJECT_VERSION = 500  # The newest that ROCm 6.0 loads.
 _MODES = re.compile(r"(:(sramecc|xnack)[+-])*$")
 _INLINE_ASSEMBLY = re.compile(r'\bcall [^"\n]* asm ')
+_UNREADABLE_LIBRARY = "bitcode parsing error"
 
 # Linking takes time, so a library is linked only where it may be called. ockl calls ocml.
 _LIBRARIES = {"ockl": re.compile('@"__ockl_'), "ocml": re.compile('@"__oc[km]l_')}
@@ -145,6 +146,7 @@ class AmdgpuTarget(GpuTarget):
             "ISA_version": f"i32 {self._isa_version}",
             "ABI_version": f"i32 {_CODE_OBJECT_VERSION}",
             "wavefrontsize64": f"i8 {int(self.subgroup_size == 64)}",
+            "wavefrontsize_log2": f"i32 {self.subgroup_size.bit_length() - 1}",
             "correctly_rounded_sqrt32": "i8 1",
             "daz_opt": "i8 0",
             "finite_only_opt": "i8 0",
@@ -156,9 +158,24 @@ class AmdgpuTarget(GpuTarget):
         )
 
     def emit(self, job: Job, untrusted: bool) -> Output:
-        if not _INLINE_ASSEMBLY.search(job.text):
+        if _INLINE_ASSEMBLY.search(job.text):
+            return self._emit_with_rocm(job)  # llvmlite has no assembler for AMDGPU.
+        try:
             return super().emit(job, untrusted)
-        # llvmlite has no assembler for AMDGPU, so ROCm's own LLVM takes the whole module.
+        except GeneratorError as failure:
+            if _UNREADABLE_LIBRARY not in str(failure):
+                raise
+        # An LLVM may not read the bitcode of a later one.
+        try:
+            return self._emit_with_rocm(job)
+        except GeneratorError as failure:
+            raise CompileError(
+                f"ROCm's device libraries, {' and '.join(job.libraries)}, cannot be used "
+                f"({failure}): install rocm-device-libs again, or set HIP_DEVICE_LIB_PATH"
+            ) from None
+
+    def _emit_with_rocm(self, job: Job) -> Output:
+        """Give the whole module to ROCm's own LLVM."""
         text = f'target triple = "{_TRIPLE}"\n{job.text}'
         options = ["-O3", "-nogpulib", f"-mcode-object-version={_CODE_OBJECT_VERSION // 100}"]
         for path in job.libraries:

@@ -88,6 +88,9 @@ def check(target, function, code):
     assert tuple(kernel.get(".reqd_workgroup_size", ())) == (code.geometry.block or line)
     assert _local_bytes(code.llvm) <= kernel[".group_segment_fixed_size"] <= 64 * 1024
     assert not kernel[".uses_dynamic_stack"]
+    # However large the range, the grid stays within what HIP launches.
+    widest = code.geometry.block or (code.geometry.threads,) * 3
+    assert all(g * w < 2**32 for g, w in zip(code.geometry.max_grid, widest, strict=True))
 
     # The hardware reads the descriptor, and HIP the metadata.
     (offset,) = elf.address_offsets(symbols[kernel[".symbol"]]["st_value"])
