@@ -43,7 +43,9 @@ def solve(q, a, b, tolerance=1e-6):
     r_dot_r, next_r_dot_r, p_dot_ap = (q.full(1, b @ b, b.dtype) for _ in range(3))
     for iteration in range(1, n + 1):
         q.parallel_for(n, multiply, matrix, p, ap, xq.Reduction(p_dot_ap, "sum"))
-        q.parallel_for(n, advance, x, r, p, ap, r_dot_r, p_dot_ap, xq.Reduction(next_r_dot_r, "sum"))
+        q.parallel_for(
+            n, advance, x, r, p, ap, r_dot_r, p_dot_ap, xq.Reduction(next_r_dot_r, "sum")
+        )
         if next_r_dot_r.item() <= tolerance**2 * (b @ b):
             return x.numpy(), iteration
         q.parallel_for(n, turn, p, r, r_dot_r, next_r_dot_r)

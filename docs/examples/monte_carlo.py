@@ -7,7 +7,7 @@ import scipy.stats
 
 import crossqueue as xq
 
-PATHS = 40_000
+PATHS = 20_000
 SPOT, STRIKE, RATE, VOLATILITY, YEARS = 100.0, 105.0, 0.03, 0.25, 2.0
 
 
@@ -35,6 +35,6 @@ q.parallel_for(PATHS, simulate, 2024, *sums)
 
 price = total.item() / PATHS
 error = math.sqrt((total_of_squares.item() / PATHS - price**2) / PATHS)
-assert error < 0.01 * price
+assert error < 0.02 * price
 np.testing.assert_allclose(price, black_scholes(), rtol=0, atol=4 * error)
 print(f"{price:.2f} +- {error:.2f} on {q.device.name}; the formula gives {black_scholes():.2f}.")

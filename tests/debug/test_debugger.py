@@ -61,7 +61,13 @@ def test_breakpoint_shows_the_source_and_steps_through_it(tmp_path):
     assert "result [0.0, 3.0, 12.0, 18.0]" in session.stdout
 
 
-def test_stepping_into_everything_reaches_the_end(tmp_path):
-    session = debug_session(tmp_path, *["step"] * 400, "where", "continue")
+def test_step_enters_helpers_and_not_the_interpreter(tmp_path):
+    session = debug_session(tmp_path, *["step"] * 30, "continue")
+    assert set(re.findall(r"> .*/(\w+\.py)\(", session.stdout)) == {"script.py"}
     assert "script.py(8)scaled()" in session.stdout
     assert "result [0.0, 3.0, 12.0, 18.0]" in session.stdout
+
+
+def test_quitting_fails_the_launch(tmp_path):
+    session = debug_session(tmp_path, "step", "quit", "y")
+    assert "KernelError: running was stopped from the debugger" in session.stderr

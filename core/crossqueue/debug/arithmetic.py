@@ -61,16 +61,20 @@ def dtype_of(value: Any) -> DType:
     return np.dtype(type(value))
 
 
+def joined(*values: Any) -> Conversion:
+    """Give the cast to the type that these numbers promote to."""
+    return _joined(tuple(map(type, values)))
+
+
 @functools.cache
-def joined(*classes: type[Any]) -> Conversion:
-    """Give the cast to the type that numbers of these classes promote to."""
+def _joined(classes: tuple[type, ...]) -> Conversion:
     kind = functools.reduce(kinds.join, filter(None, map(kinds.of_class, classes)))
     return conversion(kind.dtype, kind.weak)
 
 
 def narrowed(values: tuple[Any, ...]) -> list[Any]:
     """Wrap each weak integer to the type that the values promote to."""
-    convert = joined(*map(type, values))
+    convert = joined(*values)
     return [convert(value) if type(value) is int else value for value in values]
 
 
@@ -118,7 +122,7 @@ def divide(left: Any, right: Any) -> Any:
 
 def power(base: Any, exp: Any) -> Any:
     """Raise to a power. The parameters are named as `pow` names them."""
-    convert = joined(type(base), type(exp))
+    convert = joined(base, exp)
     if dtype_of(convert(0)).kind not in "iu":
         return _in_64_bits(operator.pow, base, exp)
     base, exp = map(int, narrowed((base, exp)))

@@ -138,7 +138,10 @@ class _Checked:
 
 
 def _indices(size: tuple[int, ...]) -> Iterable[tuple[int, ...]]:
-    return itertools.product(*map(range, size)) if all(size) else ()
+    # `itertools.product` would first fill the memory with the indices of a vast range.
+    if not size or not all(size):
+        return () if size else [()]
+    return ((*outer, last) for outer in _indices(size[:-1]) for last in range(size[-1]))
 
 
 def _suspended(generator: Any) -> list[tuple[FrameType, int]]:

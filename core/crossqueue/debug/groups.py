@@ -177,7 +177,7 @@ def running(values: list[Any], op: str, inclusive: bool) -> list[Any]:
     results = list(itertools.accumulate(map(arithmetic.conversion(dtype), values), operation))
     if not inclusive:
         results = [folding.identity(op.strip().lower(), dtype), *results[:-1]]
-    return list(map(arithmetic.joined(type(values[0])), results))
+    return list(map(arithmetic.joined(values[0]), results))
 
 
 def exchanged(offers: list[tuple[Any, int]]) -> list[Any]:

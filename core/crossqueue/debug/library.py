@@ -9,6 +9,8 @@ import cmath
 import ctypes
 import functools
 import math
+import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -17,24 +19,24 @@ import numpy as np
 from crossqueue.debug import arithmetic
 from crossqueue.debug.arithmetic import BINARY, Conversion, joined, to_int
 from crossqueue.dtypes import as_dtype
-from crossqueue.language import primitives
+from crossqueue.language import primitives, random
 
 Function: TypeAlias = Callable[..., Any]
 
+_INTEGRAL = (int, np.integer, np.bool)
 _UNARY = (
     *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cos", "cosh", "erf", "erfc"),
     *("exp", "exp2", "expm1", "fabs", "lgamma", "log10", "log1p", "log2", "sin", "sinh", "sqrt"),
     *("tan", "tanh"),
 )
 _BINARY = ("atan2", "copysign", "fmod", "pow")
-_IN_LONG_DOUBLE = ("cbrt", "erfc", "lgamma", "tgamma")
-"""In double, glibc states errors of 4 ULP or more for these."""
+_IN_LONG_DOUBLE = ("cbrt", "cos", "erfc", "lgamma", "sin", "tan", "tgamma")
+"""In double, glibc's can be more than 4 ULP off."""
 
 
 def _float_conversion(*values: Any) -> Conversion:
     """Give the cast to the type of a `math` function's result, to which integers add nothing."""
-    kinds = (type(value) for value in values if not isinstance(value, int | np.integer | np.bool))
-    return joined(float, *kinds)
+    return joined(0.0, *(value for value in values if not isinstance(value, _INTEGRAL)))
 
 
 def _from_c(name: str, count: int) -> Function:
@@ -71,8 +73,7 @@ def _scaled(factor: float) -> Function:
 
 def _whole(function: Function) -> Function:
     def apply(value: Any, digits: None = None) -> Any:
-        is_integer = isinstance(value, int | np.integer)
-        return to_int(value if is_integer else function(float(value)))
+        return to_int(value if isinstance(value, _INTEGRAL) else function(float(value)))
 
     return apply
 
@@ -93,8 +94,7 @@ def _fma(*values: Any) -> Any:
 
 def _of_complex(function: Function) -> Function:
     def apply(value: Any) -> Any:
-        is_integer = isinstance(value, int | np.integer | np.bool)
-        convert = joined(complex, complex if is_integer else type(value))
+        convert = joined(0j, 0 if isinstance(value, _INTEGRAL) else value)
         return convert(function(convert(value)))
 
     return apply
@@ -133,7 +133,7 @@ def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
 
 
 def _select(chosen: Any, if_true: Any, if_false: Any) -> Any:
-    return joined(type(if_true), type(if_false))(if_true if chosen else if_false)
+    return joined(if_true, if_false)(if_true if chosen else if_false)
 
 
 _REPLACEMENTS: dict[object, Function] = {
@@ -144,6 +144,7 @@ _REPLACEMENTS: dict[object, Function] = {
         getattr(cmath, name): _of_complex(getattr(np, name))
         for name in ("sqrt", "exp", "log", "sin", "cos")
     },
+    **{getattr(math, name): getattr(cmath, name) for name in ("isnan", "isinf", "isfinite")},
     math.gamma: _from_c("tgamma", 1),
     math.log: _log,
     math.hypot: _length,
@@ -163,7 +164,8 @@ _REPLACEMENTS: dict[object, Function] = {
     range: lambda *bounds: range(*map(to_int, bounds)),
     np.clip: _clip,
     np.where: lambda *operands: _strong(_select(*operands)),
-    primitives.select: _select,
+    # These give the same bits as plain Python, which is several times faster than a rewrite.
+    **{helper: helper.function for helper in (random.bits, random.uniform, random.normal)},
 }
 if hasattr(math, "fma"):
     _REPLACEMENTS[math.fma] = _fma
@@ -173,6 +175,20 @@ METHODS: dict[str, Function] = {
     "item": lambda value: to_int(value) if isinstance(value, np.integer) else value.item(),
 }
 """Those of NumPy's scalars, each as a function of the scalar."""
+
+
+def debugger() -> Function:
+    """Give `breakpoint`, or in place of plain pdb, one that never steps into the interpreter."""
+    import pdb
+
+    is_plain = (
+        sys.breakpointhook is sys.__breakpointhook__
+        and os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace")
+        and pdb.set_trace.__module__ == "pdb"  # pytest puts its own there.
+    )
+    if not is_plain:
+        return breakpoint
+    return pdb.Pdb(skip=["crossqueue.*", "numpy.*", "namedtuple_*", "contextlib"]).set_trace
 
 
 def replacement(callee: Any) -> Function | None:

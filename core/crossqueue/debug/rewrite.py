@@ -76,9 +76,18 @@ class _Rewriter:
             case ast.Return(value=ast.expr() as value):
                 result = self._converted(self._expression(value), self._result)
                 return [ast.copy_location(ast.Return(result), node)]
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call()):
-                self._array_names[node.value] = name
+            case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
+                self._note_names(target, node.value)
         return [self._copy(node)]
+
+    def _note_names(self, target: ast.expr, value: ast.expr | None) -> None:
+        """Remember what messages are to call a local or private array."""
+        match target, value:
+            case ast.Name(id=name), ast.Call() as call:
+                self._array_names[call] = name
+            case ast.Tuple(elts=targets), ast.Tuple(elts=values):
+                for pair in zip(targets, values, strict=False):
+                    self._note_names(*pair)
 
     def _augmented(self, node: ast.AugAssign) -> ast.stmt:
         operation = self._operator(node.op, node.value)
@@ -230,7 +239,8 @@ class _Rewriter:
 
     def _known_call(self, node: ast.Call) -> ast.expr:
         callee: Any = self._outline.values[node.func]
-        if node in self._outline.calls:
+        replacement = library.replacement(callee)
+        if node in self._outline.calls and replacement is None:
             helper = rewrite(callee, self._outline.calls[node], self._depth)
             call = self._redirected(node, helper)
             if not inspect.isgeneratorfunction(helper):
@@ -250,7 +260,8 @@ class _Rewriter:
             if len(node.args) > 1 and not isinstance(node.args[1], ast.Starred):
                 call.args[2] = self._index(node.args[1])
             return call
-        replacement = library.replacement(callee)
+        if callee is breakpoint:  # A debugger stops in the frame that calls it.
+            return ast.Call(self._call(library.debugger), [], [])
         if callee is pow and len(node.args) == 2:
             replacement = self._operator(ast.Pow(), node.args[1])
         return self._copy(node) if replacement is None else self._redirected(node, replacement)
