@@ -19,6 +19,8 @@ class Outline:
     values: dict[ast.expr, object] = field(default_factory=dict)
     """The Python objects that expressions stand for while compiling: at least each name and
     attribute that reads a global or a closure, each called function, and each constant index."""
+    negatives: dict[ast.expr, tuple[bool, ...]] = field(default_factory=dict)
+    """Which items of a tuple that is only partly known are negative constants."""
     calls: dict[ast.Call, Outline] = field(default_factory=dict)
     """The helpers that were inlined. `values[node.func]` is the helper."""
     passes: dict[ast.For, list[Outline]] = field(default_factory=dict)
@@ -29,5 +31,5 @@ class Outline:
     heads: dict[ast.stmt, dict[str, Joined]] = field(default_factory=dict)
     """The variables' types at the top of a `while` or a loop over a range."""
     results: dict[ast.AST, Joined] = field(default_factory=dict)
-    """The type of a conditional expression, an `and` or an `or`, and under the `FunctionDef`,
-    of what the function returns."""
+    """The type of a conditional expression, an `and`, an `or`, a `min`, a `max` or a tuple's item
+    that is chosen at run time, and under the `FunctionDef`, of what the function returns."""

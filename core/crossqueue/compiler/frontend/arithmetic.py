@@ -66,7 +66,7 @@ def fold(operation: Callable[..., Any], *operands: Number) -> Literal | None:
     try:
         with np.errstate(all="ignore"):
             value = constant(operation(*known))
-    except (ArithmeticError, ValueError):
+    except (ArithmeticError, TypeError, ValueError):
         return None
     return value if isinstance(value, Literal) else None
 
@@ -261,6 +261,8 @@ def compare(unit: Unit, op: str, left: Number, right: Number) -> Number:
         return folded
     if left.kind.is_integral and right.kind.is_integral:
         sides = [int(v.value) if isinstance(v, Literal) else v.real for v in (left, right)]
+        if isinstance(left, Literal) and isinstance(right, Literal):
+            return Literal(kind, kind.cls(getattr(operator, op)(*sides)))
         return Scalar(kind, integers.compare(unit, op, *sides))
     if not common.is_complex:
         a, b = operand(unit, left, common), operand(unit, right, common)

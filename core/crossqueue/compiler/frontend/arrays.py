@@ -90,13 +90,17 @@ def _slice(unit: Unit, part: Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr, 
     return start, unit.hold(integers.count_steps(unit, start, stop, step)), step
 
 
+def counts_from_end(item: Value) -> bool:
+    return isinstance(item, Literal) and item.kind.is_integer and bool(item.value < 0)
+
+
 def checked(unit: Unit, item: Value, extent: ir.Expr, what: str) -> tuple[ir.Expr, ir.Expr]:
     """Give an index's position, and whether it is good.
 
     It is tested only if checks were asked for, or if it is sure to be bad.
     """
     position = index(unit, item, "an index")
-    counted = isinstance(item, Literal) and item.value < 0
+    counted = counts_from_end(item)
     if counted:
         position = unit.binary("add", extent, position)
     low, high = unit.bounds(position)

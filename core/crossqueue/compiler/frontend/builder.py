@@ -73,12 +73,12 @@ class Builder:
         self.costly = 0
         """Counts the steps that are unsafe, or too slow, to take before they are needed."""
         self.unfused = False
-        self._names = 0
+        self.names = 0
         self._bounds: dict[int, tuple[int, int, ir.Expr]] = {}
 
     def name(self, hint: str) -> str:
-        self._names += 1
-        return f"{symbol(hint)}_{self._names}"
+        self.names += 1
+        return f"{symbol(hint)}_{self.names}"
 
     def variable(self, type: ir.Type, hint: str = "t") -> ir.Var:
         return ir.Var(type, self.name(hint))

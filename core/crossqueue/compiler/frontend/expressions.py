@@ -25,6 +25,7 @@ from crossqueue.compiler.frontend.merging import RESULT
 from crossqueue.compiler.frontend.unit import Edge, Unit, Unreached, Variables
 from crossqueue.compiler.frontend.values import (
     FALSE,
+    MAX_TEXT,
     NONE,
     TRUE,
     Array,
@@ -42,6 +43,7 @@ from crossqueue.compiler.frontend.values import (
     is_none,
     is_number,
     number,
+    oversized_text,
     python_object,
     remedy_for,
 )
@@ -67,6 +69,8 @@ def evaluate(unit: Unit, node: ast.expr) -> Value:
     if translate is None:
         raise unsupported.syntax(node)
     value = translate(unit, node)
+    if type(value) is Tuple:
+        unit.steps += value.size // 8  # Much that is done with a tuple takes time for each item.
     if unit.target.interprets:
         _note_value(unit, node, value)
     unit.ascend(outer)
@@ -74,11 +78,13 @@ def evaluate(unit: Unit, node: ast.expr) -> Value:
 
 
 def _note_value(unit: Unit, node: ast.expr, value: Value) -> None:
-    known = unit.frame.scope.outline.values
+    outline = unit.frame.scope.outline
     if is_known(value):
-        known[node] = python_object(value, "this")
-    else:
-        known.pop(node, None)
+        outline.values[node] = python_object(value, "this")
+        return
+    outline.values.pop(node, None)
+    if isinstance(value, Tuple):
+        outline.negatives[node] = tuple(map(arrays.counts_from_end, value.items))
 
 
 def test(unit: Unit, node: ast.expr) -> Number:
@@ -148,11 +154,14 @@ def _short_circuit(unit: Unit, first: Value, second: _Operand, is_and: bool) -> 
     """Give `first and second()`, or `first or second()`."""
     first = hold(unit, first)
     holds = truth(unit, first)
+    node = unit.descend(unit.frame.node)
     if isinstance(holds, Literal):
-        return second() if holds.value == is_and else first
-    going_on = holds.real if is_and else negation(holds.real)
-    value = _choose(unit, going_on, second, lambda: first)
-    return merging.note_result(unit, unit.frame.node, value)
+        value = second() if holds.value == is_and else first
+    else:
+        going_on = holds.real if is_and else negation(holds.real)
+        value = merging.note_result(unit, node, _choose(unit, going_on, second, lambda: first))
+    unit.ascend(node)
+    return value
 
 
 def _boolean(unit: Unit, node: ast.BoolOp, position: int = 0) -> Value:
@@ -320,6 +329,8 @@ def _formatted(unit: Unit, node: ast.JoinedStr) -> Value:
     text = Text(tuple(pieces))
     message = reporting.show(text)
     words = [piece for piece in message if isinstance(piece, str)]
+    if sum(map(len, words)) + len(message) > MAX_TEXT:
+        raise oversized_text()
     return Static("".join(words)) if len(words) == len(message) else text
 
 

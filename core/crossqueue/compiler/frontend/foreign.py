@@ -99,7 +99,9 @@ def _emit(
 ) -> Value:
     place = unit.places()[-1]
     var = unit.variable(unit.type_of(result), kind) if result else None
-    unit.emit(ir.Foreign(var, kind, text, tuple(arguments), constraints, str(place), place.excerpt()))
+    unit.emit(
+        ir.Foreign(var, kind, text, tuple(arguments), constraints, str(place), place.excerpt())
+    )
     return Scalar(result, var) if result and var else NONE
 
 

@@ -311,7 +311,10 @@ def _part(function: Any, which: int) -> _Handler:
 
 def _angle(function: Any) -> _Handler:
     def handler(unit: Unit, z: Value, /) -> Value:
-        real, imag = arithmetic.parts(number(z, "this"))
+        value = number(z, "an angle")
+        real, imag = arithmetic.parts(
+            convert(unit, value, kinds.INT) if value.kind.is_bool else value
+        )
         return HANDLERS[function](unit, imag, real)
 
     return handler

@@ -1,5 +1,6 @@
 """`print` and failed checks, as plain atomics and stores on the report's memory."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -10,12 +11,14 @@ from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.records import Field, Site
 from crossqueue.compiler.frontend.unit import KERNEL_LABEL, Unit
 from crossqueue.compiler.frontend.values import (
+    MAX_TEXT,
     Scalar,
     Text,
     Tuple,
     Value,
     describe,
     is_known,
+    oversized_text,
     python_object,
     remedy_for,
 )
@@ -41,12 +44,14 @@ def show(value: Value, conversion: str = "s", format: str = "") -> Message:
         return _show_tuple(value)
     if not (is_known(value) or isinstance(value, Scalar)):
         raise Refusal(f"a kernel cannot show {describe(value)} here", remedy_for(value))
+    if any(float(digits) > MAX_TEXT for digits in re.findall(r"\d+", format)):
+        raise oversized_text()
     try:
         if isinstance(value, Scalar):
             records.spell(value.kind.cls(1), conversion, format)
             return [Shown(Field(value.kind, value.real.type, conversion, format), value)]
         return [records.spell(python_object(value, "this"), conversion, format)]
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise Refusal(f"{describe(value)} cannot be shown: {error}", "change the format") from None
 
 

@@ -10,6 +10,7 @@ from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     FALSE,
+    MAX_TEXT,
     MAX_TUPLE_ITEMS,
     TRUE,
     Array,
@@ -24,6 +25,7 @@ from crossqueue.compiler.frontend.values import (
     is_known,
     is_none,
     is_number,
+    oversized_text,
     oversized_tuple,
     python_object,
     remedy_for,
@@ -66,8 +68,9 @@ def operate(symbol: str, left: Value, right: Value) -> Value:
         return Tuple(left.items + right.items)
     if symbol == "+" and isinstance(left, Static) and isinstance(right, Static):
         if isinstance(left.value, str) and isinstance(right.value, str):
-            if len(left.value) + len(right.value) <= 2**16:
-                return Static(left.value + right.value)
+            if len(left.value) + len(right.value) > MAX_TEXT:
+                raise oversized_text()
+            return Static(left.value + right.value)
     for whole, count in ((left, right), (right, left)):
         if symbol == "*" and isinstance(whole, Tuple) and isinstance(count, Literal):
             if count.kind is kinds.INT:

@@ -21,7 +21,7 @@ from crossqueue.language.kernel import Definition, Func
 
 MAX_DEPTH = 100
 """How deeply statements, expressions and the helpers in them may nest."""
-MAX_STEPS = 200_000
+MAX_STEPS = 100_000
 """How many statements and expressions a kernel may have, once inlined and unrolled."""
 
 KERNEL_LABEL = "kernel"
@@ -188,7 +188,7 @@ class Unit(Builder):
         self.steps += 1
         if self.depth > MAX_DEPTH:
             raise too_deep()
-        if self.steps > MAX_STEPS:
+        if max(self.steps, self.names) > MAX_STEPS:
             raise Refusal(
                 f"the kernel has over {MAX_STEPS} statements and expressions, with its helpers "
                 "inlined and its loops over tuples unrolled",

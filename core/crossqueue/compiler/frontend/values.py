@@ -16,6 +16,7 @@ from crossqueue.compiler.frontend.kinds import Kind
 
 MAX_TUPLE_ITEMS = 4096
 MAX_TUPLE_DEPTH = 16
+MAX_TEXT = 65536
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,10 @@ def oversized_tuple() -> Refusal:
         f"a tuple holds at most {MAX_TUPLE_ITEMS} values, nested at most {MAX_TUPLE_DEPTH} deep",
         "pass the data as an array",
     )
+
+
+def oversized_text() -> Refusal:
+    return Refusal(f"a string or a message has at most {MAX_TEXT} characters", "shorten it")
 
 
 @dataclass(frozen=True, slots=True)

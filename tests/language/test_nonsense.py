@@ -1,0 +1,145 @@
+"""Whatever is typed, the compiler gives code or a `CompileError`, and never a fault of its own."""
+
+import builtins
+import cmath
+import math
+import os
+from random import Random
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue import language
+from crossqueue.compiler.frontend import calls
+from crossqueue.compiler.pipeline import translate
+from crossqueue.compiler.signature import ArrayType, ReductionType, ScalarType, Signature
+
+COUNT = int(os.environ.get("CROSSQUEUE_TEST_KERNELS", "1500"))
+
+
+class Pair(NamedTuple):
+    first: object
+    second: object
+
+
+@xq.func
+def choose(a, b=None, *rest):
+    if b is None or a:
+        return a
+    return b
+
+
+NAMES = {"xq": xq, "np": np, "math": math, "cmath": cmath, "Pair": Pair, "choose": choose}
+NAMES |= {"TABLE": np.arange(3), "LIST": [1], "RANGE": range(10**30), "HALF": ml_dtypes.bfloat16}
+MODULES = {"": builtins, "math.": math, "cmath.": cmath, "np.": np, "xq.": language}
+FUNCTIONS = [
+    prefix + name
+    for prefix, module in MODULES.items()
+    for name, value in vars(module).items()
+    if id(value) in calls._HANDLERS and value is not xq.asm
+]
+FUNCTIONS += 4 * ["Pair", "choose", "np.dtype", "np.finfo", "np.uint8", "np.float16", "HALF"]
+FUNCTIONS += 2 * ["np.complex64", "np.bool", "xq.random.uniform", "total.combine", "i.local_id"]
+NUMBERS = [
+    *("0", "1", "-1", "2", "0.5", "1j", "True", "2**63", "10**400", "1e999", "math.nan", "k", "k"),
+    *(
+        "x[k]",
+        "n[k, 0]",
+        "z",
+        "v",
+        "v",
+        "w",
+        "x[0] > 0",
+        "np.float16(2)",
+        "np.uint64(7)",
+        "HALF(1)",
+    ),
+    *("np.True_", "np.complex64(2)", "np.int8(-128)", "float(k)", "HALF(k)", "np.uint64(k)"),
+]
+OTHERS = [
+    *("None", "...", "'sum'", "b''", "()", "(1, k)", "(x, x)", "x", "n", "i", "total", "np.int32"),
+    *("np", "TABLE", "LIST", "RANGE", "x.dtype", "choose", "xq.target", "int", "f'{k}'", "x[1:]"),
+]
+OPERATORS = "+ - * / // % ** << >> & | ^ < == != and or in is".split()  # noqa: SIM905
+ATTRIBUTES = [
+    "real",
+    "imag",
+    "dtype",
+    "shape",
+    "T",
+    "first",
+    "item()",
+    "conjugate()",
+    "type",
+    "eps",
+]
+ARGUMENTS = (
+    ArrayType(np.dtype("float32"), 1, "contiguous", True, False),
+    ArrayType(np.dtype("int32"), 2, "strided", False, False),
+    ScalarType(np.dtype("complex64"), False),
+    ScalarType(np.dtype("int64"), True),
+    ReductionType(np.dtype("float32"), "sum"),
+)
+
+
+def expression(random, depth):
+    if depth == 0 or random.random() < 0.25:
+        return f"({random.choice(NUMBERS if random.random() < 0.8 else OTHERS)})"
+    a, b, c = (expression(random, depth - 1) for _ in range(3))
+    arguments = ", ".join([a, b, c][: random.choice([0, 1, 1, 1, 1, 2, 2, 2, 3])])
+    forms = {
+        f"{random.choice(FUNCTIONS)}({arguments})": 8,
+        f"({a} {random.choice(OPERATORS)} {b})": 5,
+        f"({random.choice(['-', '~', 'not '])}{a})": 1,
+        f"({a} if {b} else {c})": 1,
+        f"{random.choice([a, 'x', 'n'])}[{random.choice([b, f'{b}:{c}', f'{b}, {c}'])}]": 1,
+        f"{a}.{random.choice(ATTRIBUTES)}": 1,
+        f"({a}, {b})": 0.5,
+    }
+    return random.choices(list(forms), list(forms.values()))[0]
+
+
+def source(random):
+    first, second = expression(random, random.randint(1, 2)), expression(random, 1)
+    target = random.choice(["v", "w", "x[k]", "n[0, 0]", "v, w"])
+    loop = random.choice(["{}", "range({})", "enumerate({})", "reversed({})", "zip(x, {})"])
+    body = random.choice(
+        [
+            f"{target} = {first}",
+            f"print({first})",
+            f"print({first})",
+            f"v {random.choice(OPERATORS[:12])}= {first}",
+            f"assert {second}, {first}",
+            f"if {second}:\n  {target} = {first}",
+            f"while {second}:\n  {target} = {first}\n  if x[1]: {random.choice(['break', 'return'])}",
+            f"for w in {loop.format(second)}:\n  {target} = {first}",
+        ]
+    )
+    return (
+        f"@xq.kernel\ndef subject(i, x, n, z, k, total):\n v = x[0]; w = 1\n {body}\n print(v, w)"
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_random_nonsense():
+    target = xq.devices("host")[0]._target
+    accepted, faults = 0, {}
+    for seed in range(COUNT):
+        random = Random(seed)
+        text, namespace = source(random), dict(NAMES)
+        exec(text, namespace)
+        signature = Signature(1, ARGUMENTS, local_size=random.choice([None, (4,)]))
+        try:
+            function = translate(namespace["subject"], signature, target, seed % 3 == 0).function
+            accepted += 1
+            if accepted % 20 == 0:
+                target.generate(function)
+        except xq.CompileError as error:
+            assert "^" in str(error), text
+        except Exception as error:
+            faults[repr(error)] = text
+    assert not faults, "\n".join(f"{error} for\n{text}" for error, text in faults.items())
+    assert COUNT / 5 < accepted < COUNT * 4 / 5
