@@ -99,3 +99,16 @@ def test_a_loop_over_an_array_is_checked(debug, order):
 
     with pytest.raises(xq.KernelError, match=r"writes x\[1\], which work-item 0 read"):
         debug.parallel_for(3, count, np.zeros(3)).wait()
+
+
+def test_a_negative_constant_in_a_tuple_counts_from_the_end(debug):
+    @xq.kernel
+    def last(i, x):
+        key = (i, -1)
+        x[key] = 1
+        x[*key] += 2
+        xq.atomic_add(x, index=key, value=4)
+
+    x = np.zeros((2, 3))
+    debug.parallel_for(2, last, x).wait()
+    assert x.tolist() == [[0, 0, 7]] * 2

@@ -23,10 +23,7 @@ def run(options: Namespace) -> None:
         "version": xq.__version__,
         "selector": chosen and dict(zip(("variable", "value"), chosen, strict=True)),
         "default": allowed[0].selector if allowed else None,
-        "devices": [
-            _describe(device, limits=options.verbose or options.json)
-            for device in dict.fromkeys([*allowed, *present])
-        ],
+        "devices": [_describe(device, options.verbose or options.json) for device in present],
         "unavailable": unavailable,
     }
     if options.json:
@@ -44,6 +41,7 @@ def _survey() -> tuple[list[xq.Device], dict[str, str]]:
             present += _with_parts(inventory(backend).devices)
         except xq.BackendUnavailableError as error:
             unavailable[str(backend)] = str(error).removeprefix(f"{backend} is unavailable: ")
+    present.sort(key=lambda device: (device.type != "gpu", device.backend == xq.Backend.DEBUG))
     return present, unavailable | discovery.misnamed()
 
 

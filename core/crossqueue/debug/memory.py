@@ -29,6 +29,12 @@ def from_end(index: object) -> object:
     return FromEnd(index) if isinstance(index, int | np.integer) and index < 0 else None
 
 
+def marked(index: tuple[Any, ...], negatives: tuple[bool, ...]) -> tuple[Any, ...]:
+    """Mark the parts of an index that the compiler knows to be negative."""
+    parts = zip(index, negatives, strict=True)
+    return tuple(FromEnd(part) if is_negative else part for part, is_negative in parts)
+
+
 class Cursor:
     """Tells a launch's arrays which work-item is running."""
 

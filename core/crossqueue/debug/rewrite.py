@@ -226,6 +226,8 @@ class _Rewriter:
         return [self._expression(node.value), self._index(node.slice), self._site(node)]
 
     def _index(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Starred):
+            return ast.Starred(self._index(node.value), ast.Load())
         if isinstance(node, ast.Tuple):
             return ast.Tuple([self._index(part) for part in node.elts], ast.Load())
         if isinstance(node, ast.Slice):
@@ -235,6 +237,8 @@ class _Rewriter:
             marked = memory.from_end(self._outline.values[node])
             if marked is not None:
                 return self._bound(marked)
+        elif any(negatives := self._outline.negatives.get(node, ())):
+            return self._call(memory.marked, self._expression(node), self._bound(negatives))
         return self._expression(node)
 
     def _known_call(self, node: ast.Call) -> ast.expr:
@@ -259,6 +263,9 @@ class _Rewriter:
             call = self._redirected(node, intrinsics.ATOMICS[callee], self._site(node))
             if len(node.args) > 1 and not isinstance(node.args[1], ast.Starred):
                 call.args[2] = self._index(node.args[1])
+            for made, keyword in zip(call.keywords, node.keywords, strict=True):
+                if keyword.arg == "index":
+                    made.value = self._index(keyword.value)
             return call
         if callee is breakpoint:  # A debugger stops in the frame that calls it.
             return ast.Call(self._call(library.debugger), [], [])
