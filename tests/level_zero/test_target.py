@@ -145,3 +145,20 @@ def test_each_chain_of_three_integer_casts():
     types = itertools.product(INTEGERS, INTEGERS, INTEGERS[::2])
     expected = [values.astype(a).astype(b).astype(c) for a, b, c in types]
     np.testing.assert_array_equal(out.numpy().T, expected)
+
+
+@on_the_rig
+def test_groups_that_run_at_once_have_their_own_local_memory():
+    @xq.kernel
+    def mirror(item, x):
+        tile = xq.local_array(32, "int32")
+        tile[item.local_id(0)] = x[item.global_id(0)]
+        xq.barrier()
+        x[item.global_id(0)] = tile[31 - item.local_id(0)]
+
+    values = np.arange(2**20, dtype="int32")
+    queue = xq.Queue("level_zero:0")
+    x = queue.array(values)
+    for _ in range(20):
+        queue.parallel_for(xq.NDRange(values.size, 32), mirror, x)
+    np.testing.assert_array_equal(x.numpy(), values)

@@ -31,6 +31,8 @@ _INTEL_EXTENSIONS = (
 )
 _UNFUSED_STEP = re.compile(r"= f(add|sub|mul) (?!contract )")
 _TRUNCATION = re.compile(r"^  (%[\w.]+) = (trunc .* to (.+))$", re.MULTILINE)
+_KERNEL = re.compile(r'^define spir_kernel void @"([^"]+)"', re.MULTILINE)
+_LOCAL_ARRAY = re.compile(r'^@"([^"]+)" = internal addrspace\(3\)', re.MULTILINE)
 
 
 def _mangle(name: str, parameters: str) -> str:
@@ -151,6 +153,10 @@ class SpirvTarget(GpuTarget):
         # LLVM 22 merges a truncation and an extension into an `and` of unlike types, unless
         # something stands between them.
         text = _TRUNCATION.sub(r"  \1.cut = \2\n  \1 = freeze \3 \1.cut", text)
+        # PoCL 7.1 gives all work-groups one copy of a local array that lacks Clang's prefix.
+        (kernel,) = _KERNEL.findall(text)
+        for array in _LOCAL_ARRAY.findall(text):
+            text = text.replace(f'@"{array}"', f'@"{kernel}.{array}"')
         extensions = ",".join(f"+{name}" for name in _INTEL_EXTENSIONS)
         return Job(
             text,
