@@ -106,6 +106,7 @@ def source(random):
     first, second = expression(random, random.randint(1, 2)), expression(random, 1)
     target = random.choice(["v", "w", "x[k]", "n[0, 0]", "v, w"])
     loop = random.choice(["{}", "range({})", "enumerate({})", "reversed({})", "zip(x, {})"])
+    jump = random.choice(["break", "continue", "return"])
     body = random.choice(
         [
             f"{target} = {first}",
@@ -114,7 +115,7 @@ def source(random):
             f"v {random.choice(OPERATORS[:12])}= {first}",
             f"assert {second}, {first}",
             f"if {second}:\n  {target} = {first}",
-            f"while {second}:\n  {target} = {first}\n  if x[1]: {random.choice(['break', 'return'])}",
+            f"while {second}:\n  {target} = {first}\n  if x[1]: {jump}",
             f"for w in {loop.format(second)}:\n  {target} = {first}",
         ]
     )

@@ -255,7 +255,7 @@ RANGE_KERNELS = [
     ("v = «xq.private_array(2, str)»", "not supported"),
     ("v = «xq.private_array(10**6, np.int8)»\nv[i] = 1", "but a work-item has 65536"),
     (
-        "v = x\n«for k in range(3):»\n    w = xq.private_array(2, x.dtype)\n    w[0] = v[0]\n    v = w",
+        "v = x\n«while v[0]:»\n    w = xq.private_array(2, x.dtype)\n    w[0] = v[0]\n    v = w",
         "keeps a private array",
     ),
     ("«xq.atomic_add(x[i], 1)»", "cannot take these arguments"),
