@@ -79,6 +79,18 @@ def test_float32_code_has_no_double_instruction():
     assert "f64" in compiled(64, halve, zeros(64, "float64"))
 
 
+def test_no_16_bit_negation_reaches_the_assembler():
+    @xq.kernel
+    def negate(i, x, out):
+        out[i] = np.int64(-x[i]) * abs(x[i]) * (7 - x[i]) * (x[i] - x[0])
+
+    ptx = compiled(64, negate, zeros(64, "int16"), zeros(64, "int64"))
+    assert set(re.findall(r"(neg|abs|sub)\.s(16|32) %wide", ptx)) == {
+        (op, "32") for op in ("neg", "abs", "sub")
+    }
+    assert not re.search(r"(neg|abs|sub)\.s16", ptx)
+
+
 def test_small_ranges_count_in_32_bits():
     @xq.kernel
     def row_sums(i, x, out):

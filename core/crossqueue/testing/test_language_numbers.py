@@ -32,6 +32,13 @@ def test_integer_operators(queue, left, right):
     check_results(queue, operators, *pairs(samples(left), samples(right)))
 
 
+def test_the_least_int16_is_its_own_negation_whatever_uses_it(queue):
+    def uses(a):
+        return np.int64(-a), np.int64(abs(a)), -a < 0, abs(a) < 0, -a % 5, np.float32(-a)
+
+    check_results(queue, uses, samples("int16"))
+
+
 def test_integers_of_any_two_types_compare_by_value(queue):
     def comparisons(a, b):
         return a < b, a == b, b <= a, a > 2**64, b < -1, np.int8(a) > 1000, a != -(2**70)
