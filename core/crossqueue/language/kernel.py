@@ -84,6 +84,8 @@ class Kernel(Definition):
     """Bit `n` is set where the function's parameter `n` is annotated `Const`."""
     specialisations: dict[Any, Any]
     """What the runtime has compiled and loaded for this kernel. It is never pickled."""
+    latest: Any
+    """The one of those that the launch path tries first."""
 
     def __init__(self, function: Callable[..., Any], source: Source | None = None) -> None:
         super().__init__(function, source)
@@ -94,6 +96,7 @@ class Kernel(Definition):
             if _is_const(function.__annotations__.get(name), function.__globals__)
         )
         self.specialisations = {}
+        self.latest = None
 
     def __call__(self, *arguments: object, **keywords: object) -> None:
         raise ArgumentError(

@@ -186,6 +186,7 @@ class Place(Space):
 def _forget(specialised: _Specialised) -> None:
     """A kernel is often a global, and would keep the code of every context that ever ran it."""
     for kernel, keys in list(specialised.items()):
+        kernel.latest = None
         for key in keys:
             kernel.specialisations.pop(key, None)
 

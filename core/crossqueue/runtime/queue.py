@@ -47,6 +47,9 @@ class Queue(Packer):
     array([7, 7, 7], dtype=int32)
     """
 
+    # Without an instance's dict, Python finds a method faster.
+    __slots__ = ("_async_handler", "_context", "_failures", "_graph", "_profiling", "_turn")
+
     def __init__(
         self,
         device: Device | str | None = None,

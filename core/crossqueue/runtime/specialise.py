@@ -57,6 +57,8 @@ class Loaded:
 class Packer(_native.QueueBase):
     """Packs and specialises kernels' arguments for one place. The launch path calls all of this."""
 
+    __slots__ = ()
+
     _place: Place
     _lanes: list[Lane]
 

@@ -36,7 +36,7 @@ cdef struct Reference:
 cdef struct Packed:
     uint64_t slots[MAX_SLOTS + 2]
     uint8_t key[KEY_HEADER + 4 * MAX_ARGUMENTS]
-    Reference references[MAX_ARGUMENTS]
+    Reference references[MAX_ARGUMENTS + 1]     # One is filled in before the limit is checked.
     int slot_count
     int key_bytes
     int reference_count
@@ -47,6 +47,9 @@ cdef struct Packed:
     bint grouped
     bint small
     bint ordered        # no foreign array is on another stream
+
+cdef extern from *:
+    int __builtin_ctz(unsigned) nogil
 
 cdef tuple _operations = ("sum", "prod", "min", "max")
 
@@ -126,7 +129,7 @@ cdef int pack_array(
 ) except -1:
     """Add an array, or the result of a reduction if `operation` is not negative."""
     cdef int item = ITEM_BYTES[layout.code], ndim = layout.ndim, axis, traits = 0
-    cdef int64_t low, high
+    cdef int64_t low, high, stride, dense = item
     cdef uint64_t misfit = address & ((item >> 1 if layout.code >= COMPLEX64 else item) - 1)
     cdef uint64_t outer = address
     cdef uint64_t *slots
@@ -146,17 +149,19 @@ cdef int pack_array(
         slots[0] = address
         if is_contiguous(layout):
             traits = CONTIGUOUS
-            set_contiguous(layout)
         elif layout.strides[ndim - 1] == item or layout.shape[ndim - 1] == 1:
             traits = ROWS
-            layout.strides[ndim - 1] = item
-        for axis in range(ndim):
+        for axis in range(ndim - 1, -1, -1):
+            stride = layout.strides[axis]
+            if traits == CONTIGUOUS or (traits == ROWS and axis == ndim - 1):
+                stride = dense
+                dense *= max(layout.shape[axis], 1)
             slots[1 + axis] = layout.shape[axis]
-            slots[1 + ndim + axis] = layout.strides[axis] // item
+            slots[1 + ndim + axis] = stride >> __builtin_ctz(item)
             if layout.shape[axis] > 1:
-                misfit |= layout.strides[axis] & (item - 1)
+                misfit |= stride & (item - 1)
             if axis < ndim - 1:
-                outer |= layout.strides[axis]
+                outer |= stride
             if layout.shape[axis] >= 1LL << 31:
                 packed.small = False
         if traits != 0 and outer % 16 == 0:
@@ -169,7 +174,6 @@ cdef int pack_array(
         packed.small = False
     reference.low = address + low
     reference.high = address + high
-    packed.references[packed.reference_count] = reference[0]
     packed.reference_count += 1
     return 0
 
@@ -178,7 +182,7 @@ cdef int pack_memory(
     Packed *packed, QueueBase queue, value, list extras, int operation
 ) except -1:
     cdef Space place = queue._place
-    cdef Reference reference
+    cdef Reference *reference = &packed.references[packed.reference_count]
     cdef Layout layout
     cdef DLTensor tensor
     cdef void *stream
@@ -186,48 +190,53 @@ cdef int pack_memory(
     reference.source = <PyObject *>value
     reference.replica = NULL
     reference.is_view = reference.readonly = False
-    if not isinstance(value, View):
-        if type(value) is cnp.ndarray:
-            if place.pageable:
-                read_ndarray(<cnp.ndarray>value, &layout)
-                reference.readonly = not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value)
-                return pack_array(
-                    packed, &layout, <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>value),
-                    &reference, operation)
-        elif (producer := producer_of(value)) is not None:
-            producer.read(value, &tensor, &stream)
-            if tensor.device.type == place.dlpack_type and tensor.device.id == place.dlpack_id:
-                if tensor.device.type != DL_CPU and not queue.is_on(<uintptr_t>stream):
-                    packed.ordered = False
-                read_tensor(&tensor, &layout)
-                return pack_array(
-                    packed, &layout, <uintptr_t>tensor.data + tensor.byte_offset,
-                    &reference, operation)
-        value = queue._view(value)
-        extras.append(value)
+    if type(value) is cnp.ndarray:
+        if place.pageable:
+            read_ndarray(<cnp.ndarray>value, &layout)
+            reference.readonly = not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value)
+            return pack_array(
+                packed, &layout, <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>value),
+                reference, operation)
+    elif isinstance(value, View):
+        return pack_view(packed, queue, <View>value, extras, operation)
+    elif (producer := producer_of(value)) is not None:
+        producer.read(value, &tensor, &stream)
+        if tensor.device.type == place.dlpack_type and tensor.device.id == place.dlpack_id:
+            if tensor.device.type != DL_CPU and not queue.is_on(<uintptr_t>stream):
+                packed.ordered = False
+            read_tensor(&tensor, &layout)
+            return pack_array(
+                packed, &layout, <uintptr_t>tensor.data + tensor.byte_offset, reference, operation)
+    value = queue._view(value)
+    extras.append(value)
+    return pack_view(packed, queue, <View>value, extras, operation)
 
-    cdef View view = <View>value
+
+cdef int pack_view(
+    Packed *packed, QueueBase queue, View view, list extras, int operation
+) except -1:
+    cdef Reference *reference = &packed.references[packed.reference_count]
     cdef Storage storage = view._storage
     cdef Replica replica
+    reference.source = <PyObject *>view
+    reference.is_view = True
     if storage is None:
-        replica = view._ledger.find(place)
+        replica = view._ledger._find(queue._place)
         if replica is None:
-            replica = view._ledger.replica(place)
+            replica = view._ledger.replica(queue._place)
         extras.append(replica)
         storage = replica.storage
         reference.replica = <PyObject *>replica
         reference.readonly = view._ledger.readonly
     else:
-        if storage.place is not place:
-            place.check_reach(view)
+        if storage.place is not queue._place:
+            queue._place.check_reach(view)
         if storage.stream is not None and not queue.is_on(storage.stream):
             packed.ordered = False
+        reference.replica = NULL
         reference.readonly = storage.readonly
-    reference.source = <PyObject *>view
-    reference.is_view = True
     reference.readonly |= view._mode == READ
-    layout = view.layout
-    return pack_array(packed, &layout, storage.handle + view._offset, &reference, operation)
+    return pack_array(packed, &view.layout, storage.handle + view._offset, reference, operation)
 
 
 cdef int pack_value(
@@ -236,7 +245,7 @@ cdef int pack_value(
     cdef int overflow = 0, code
     cdef double[2] parts
     cdef uint64_t *slots
-    if isinstance(value, View) or type(value) is cnp.ndarray:
+    if type(value) is cnp.ndarray:
         pack_memory(packed, queue, value, extras, -1)
     elif type(value) is float:
         parts[0] = value
@@ -248,6 +257,8 @@ cdef int pack_value(
             raise ArgumentOverflowError(
                 "the int does not fit 64 signed bits: pass np.uint64(value), or a float")
         add_key(packed, WEAK, INT64, 0, 0)
+    elif isinstance(value, View):
+        pack_view(packed, queue, <View>value, extras, -1)
     elif type(value) is bool:
         add_slots(packed, 1)[0] = value is True
         add_key(packed, WEAK, BOOL, 0, 0)
@@ -292,9 +303,13 @@ cdef inline bint producer_known(value) except -1:
 
 
 cdef int pack(
-    Packed *packed, QueueBase queue, size, kernel, tuple arguments, list extras, list constants
+    Packed *packed, QueueBase queue, size, kernel, marked, tuple arguments, list extras,
+    list constants
 ) except -1:
-    """Fill in `packed`. It borrows from `arguments` and from what this adds to `extras`."""
+    """Fill in `packed`. It borrows from `arguments` and from what this adds to `extras`.
+
+    `marked` is the kernel's `constants`, or None if it has none.
+    """
     cdef int first, second
     cdef Reference *one
     cdef Reference *other
@@ -302,7 +317,6 @@ cdef int pack(
     packed.key_bytes = KEY_HEADER
     packed.reference_count = 0
     packed.ordered = True
-    marked = kernel.constants
     if marked and packed.ndim != 0:
         marked >>= 1
     packed.argument = 0

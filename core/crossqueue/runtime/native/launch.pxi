@@ -12,6 +12,7 @@ cdef class Specialisation:
     cdef readonly object compiled
     cdef readonly object loaded     # keeps the program alive, and has the kernel's `driver`
     cdef void *function
+    cdef bytes key                  # set once it has been its kernel's `latest`
     cdef tuple guards
     cdef tuple limits
     cdef bint[MAX_SLOTS] writes
@@ -42,6 +43,10 @@ cdef class Specialisation:
         if geometry.block is not None:
             self.block = geometry.block
         self.max_grid = geometry.max_grid
+
+    cdef inline bint fits(self, Packed *packed) except -1:
+        return len(self.key) == packed.key_bytes and (
+            memcmp(<char *>self.key, packed.key, packed.key_bytes) == 0 and self.is_current())
 
     cdef bint is_current(self) except -1:
         cdef tuple guard
@@ -93,17 +98,24 @@ cdef class Specialisation:
 
 
 cdef Specialisation specialise(
-    Packed *packed, QueueBase queue, kernel, list constants
+    Packed *packed, QueueBase queue, kernel, list constants, Specialisation code
 ):
-    """Find or compile the code for packed arguments, and check them against it."""
+    """Find or compile the code for packed arguments, and check them against it.
+
+    `code` is the kernel's latest, which most often fits again.
+    """
     cdef Reference *reference
     cdef int index
     cdef int64_t value
-    packed_key = PyBytes_FromStringAndSize(<char *>packed.key, packed.key_bytes)
-    key = (packed_key, queue._constant_key(constants)) if constants else packed_key
-    cdef Specialisation code = (<dict>kernel.specialisations).get(key)
-    if code is None or not code.is_current():
-        code = queue._specialise(kernel, key, packed_key, constants)
+    if constants or code is None or not code.fits(packed):
+        packed_key = PyBytes_FromStringAndSize(<char *>packed.key, packed.key_bytes)
+        key = (packed_key, queue._constant_key(constants)) if constants else packed_key
+        code = (<dict>kernel.specialisations).get(key)
+        if code is None or not code.is_current():
+            code = queue._specialise(kernel, key, packed_key, constants)
+        if not constants and not kernel.constants:
+            code.key = packed_key
+            kernel.latest = code
     for index in range(packed.reference_count):
         reference = &packed.references[index]
         if reference.readonly and code.writes[reference.slot]:
@@ -222,6 +234,8 @@ cdef class EventBase:
 
 
 cdef type _event_class = EventBase
+cdef type _kernel_class = Kernel
+cdef tuple _NOTHING = ()
 
 
 def set_event_class(type cls):
@@ -230,7 +244,8 @@ def set_event_class(type cls):
 
 
 cpdef EventBase event_of(Step step, Space place, type cls=None):
-    cdef EventBase event = EventBase.__new__(_event_class if cls is None else cls)
+    cls = _event_class if cls is None else cls
+    cdef EventBase event = (<PyTypeObject *>cls).tp_new(cls, <PyObject *>_NOTHING, NULL)
     event._step = step
     event._place = place
     step.wanted = True
@@ -246,6 +261,8 @@ cdef class QueueBase:
     cdef public bint _direct        # neither recording nor timing, so launches may skip the scheduler
     cdef public bint _troubled      # there are failures for `wait` to report
     cdef readonly Frontier _frontier
+    cdef list _extras
+    cdef list _constants
     cdef object __weakref__
 
     def __cinit__(self):
@@ -291,30 +308,41 @@ cdef class QueueBase:
     def _prepare(self, size, kernel, tuple arguments):
         cdef Packed packed
         cdef list extras = [], constants = []
-        pack(&packed, self, size, kernel, arguments, extras, constants)
-        return freeze(&packed, specialise(&packed, self, kernel, constants), extras)
+        pack(&packed, self, size, kernel, kernel.constants, arguments, extras, constants)
+        return freeze(&packed, specialise(&packed, self, kernel, constants, None), extras)
 
     def _pack(self, size, kernel, tuple arguments):
         """Give the key and the constants of a launch, and compile nothing."""
         cdef Packed packed
         cdef list constants = []
-        pack(&packed, self, size, kernel, arguments, [], constants)
+        pack(&packed, self, size, kernel, kernel.constants, arguments, [], constants)
         return PyBytes_FromStringAndSize(<char *>packed.key, packed.key_bytes), constants
 
     cdef launch(self, size, kernel, tuple arguments, depends_on):
-        if type(kernel) is not Kernel and not isinstance(kernel, Kernel):
+        if not isinstance(kernel, _kernel_class):
             return self._launch_other(size, kernel, arguments, depends_on)
         cdef Packed packed
-        cdef list extras = [], constants = []
+        cdef list extras, constants
         cdef Lane lane
         cdef Step step
-        pack(&packed, self, size, kernel, arguments, extras, constants)
-        cdef Specialisation code = specialise(&packed, self, kernel, constants)
+        # Most launches leave both lists empty, and the next one can use them again.
+        extras, constants = self._extras, self._constants
+        if extras is None:
+            extras, constants = [], []
+        self._extras = self._constants = None
+        # Only a kernel with no Const parameter has a latest.
+        cdef Specialisation code = kernel.latest
+        marked = kernel.constants if code is None else None
+        pack(&packed, self, size, kernel, marked, arguments, extras, constants)
+        code = specialise(&packed, self, kernel, constants, code)
+        if not extras and not constants:
+            self._extras, self._constants = extras, constants
+            extras = None
         if self._direct and packed.ordered and not code.reports:
             lane = <Lane>self._lanes[0] if self._order != 0 else <Lane>self._spare_lane()
             if is_open(lane, code):
                 if lane.tail is not None:
-                    lane.keep_up()
+                    lane._keep_up()
                 step = Step.__new__(Step)
                 step.keep = (arguments, extras) if extras else arguments
                 if lane.try_lock():
@@ -348,13 +376,13 @@ cdef class QueueBase:
         try:
             if code.find_shape(packed, &shape) and launch_natively(
                     lane, code, &shape, packed.slots, count):
-                lane.retire(step)
+                lane._retire(step)
         finally:
             if step.state == ISSUED:
                 if not lane.listed:
                     lane.enlist()
                 if lane.exposed or lane.unmarked >= MARK_EVERY:
-                    lane.mark_tail()
+                    lane._mark_tail(None)
         return True
 
 
@@ -363,7 +391,7 @@ cdef inline bint is_open(Lane lane, Specialisation code) except -1:
         return False
     if lane.thread != 0 and lane.thread != <unsigned long>PyThread_get_thread_ident():
         return False
-    return code.scratch_bytes <= lane.scratch_bytes and not (lane.exposed and lane.capturing())
+    return code.scratch_bytes <= lane.scratch_bytes and not (lane.exposed and lane._capturing())
 
 
 cdef inline bint are_clear(events, Lane lane) noexcept:
@@ -418,7 +446,7 @@ cdef inline int note_uses(Packed *packed, Specialisation code, Step step) except
             step.shared = step.wanted = True
             view._ledger.note(step, writes)
             if writes:
-                view._ledger.written_at(<Replica>reference.replica)
+                view._ledger._written_at(<Replica>reference.replica)
         elif writes:
             view._storage.writes.add(step)
     return 0

@@ -149,8 +149,11 @@ cdef class Ledger:
         self.checked = Frontier.__new__(Frontier)
         self.replicas = []
 
-    cpdef Replica find(self, Space place):
+    def find(self, Space place):
         """Give the replica for a place, or for the host if that is None."""
+        return self._find(place)
+
+    cdef Replica _find(self, Space place):
         cdef Replica replica
         if place is not None and place.pageable:
             place = None
@@ -159,7 +162,10 @@ cdef class Ledger:
                 return replica
         return None
 
-    cpdef int written_at(self, Replica written) except -1:
+    def written_at(self, Replica written):
+        self._written_at(written)
+
+    cdef int _written_at(self, Replica written) except -1:
         cdef Replica replica
         for replica in self.replicas:
             replica.valid = replica is written

@@ -9,7 +9,7 @@ cpdef enum State:
 cdef enum:
     RAN_INLINE = -1
     MARK_EVERY = 64        # bounds how long memory outlives commands that nobody waits for
-    POLL_EVERY = 8
+    POLL_NANOSECONDS = 100_000
     MAX_IN_FLIGHT = 4096
 
 ctypedef int (*launch_function)(
@@ -254,6 +254,8 @@ cdef class Lane:
     cdef Step head
     cdef Step first_marked
     cdef Step last_marked
+    cdef Step checkpoint
+    cdef int64_t polled
     cdef uint64_t issued
     cdef int unmarked
     cdef bint listed
@@ -338,7 +340,7 @@ cdef class Lane:
 
     cdef inline int make_way(self) except -1:
         if self.tail is not None and self.tail.wanted and self.tail.mark is None:
-            self.mark_tail()
+            self._mark_tail(None)
         return 0
 
     cdef fail(self, str call, int status):
@@ -351,8 +353,14 @@ cdef class Lane:
             return False
         return current == self.calls.current
 
-    cpdef bint capturing(self) except -1:
+    # Python subclasses this, so a `cpdef` method would look for an override at each call. Those on
+    # the launch path are `cdef`, with a wrapper.
+
+    def capturing(self):
         """Say whether another library is capturing this queue into a graph."""
+        return self._capturing()
+
+    cdef bint _capturing(self) except -1:
         cdef int found = 0, status
         cdef uintptr_t earlier
         if not self.exposed:
@@ -367,8 +375,11 @@ cdef class Lane:
             self.fail("is_capturing", status)
         return found != 0
 
-    cpdef Mark record(self, Mark mark=None):
+    def record(self, Mark mark=None):
         """Record an event, from the pool unless one is given. The lane must be taken."""
+        return self._record(mark)
+
+    cdef Mark _record(self, Mark mark):
         cdef list pool = self.place.idle_events
         cdef int status
         cdef uintptr_t earlier
@@ -393,12 +404,15 @@ cdef class Lane:
             self.fail("record", status)
         return mark
 
-    cpdef int mark_tail(self, Mark recorded=None) except -1:
+    def mark_tail(self):
         """Give the last step a mark, if it has none. The lane must be taken."""
+        self._mark_tail(None)
+
+    cdef int _mark_tail(self, Mark recorded) except -1:
         cdef Step step = self.tail
         if step is None or step.mark is not None:
             return 0
-        step.mark = self.record() if recorded is None else recorded
+        step.mark = self._record(None) if recorded is None else recorded
         self.unmarked = 0
         if step.state == ISSUED:
             if self.last_marked is None:
@@ -435,7 +449,7 @@ cdef class Lane:
         if not self.listed:
             self.enlist()
         if recorded is not None or self.exposed or self.unmarked >= MARK_EVERY:
-            self.mark_tail(recorded)
+            self._mark_tail(recorded)
 
     def cover(self, Step step):
         """Give the first marked step that is not before `step`, or None if `step` has ended."""
@@ -451,7 +465,7 @@ cdef class Lane:
                 found = marked_from(step)
                 if found is None and step.state == ISSUED:
                     found = self.tail
-                    self.mark_tail()
+                    self._mark_tail(None)
             finally:
                 self.unlock()
         return found if step.state == ISSUED else None
@@ -479,11 +493,14 @@ cdef class Lane:
                 return False
             if status != 0:
                 self.fail("query", status)
-        self.retire(step)
+        self._retire(step)
         return True
 
-    cpdef int retire(self, Step last) except -1:
+    def retire(self, Step last):
         """Let go of the steps up to `last`. Their finalisers may run any code, this too."""
+        self._retire(last)
+
+    cdef int _retire(self, Step last) except -1:
         cdef Step step
         while last.state == ISSUED:
             step = self.head
@@ -493,6 +510,8 @@ cdef class Lane:
             self.head = step.following
             if self.head is None:
                 self.tail = None
+            if step is self.checkpoint:
+                self.checkpoint = None
             if step is self.first_marked:
                 self.first_marked = step.next_marked
                 if self.first_marked is None:
@@ -514,7 +533,7 @@ cdef class Lane:
             step = step.following
         return steps
 
-    cpdef int poll(self) except -1:
+    cdef int poll(self) except -1:
         """Retire the marked steps that have ended."""
         if self.last_marked is None or self.reach(self.last_marked, 0, 0):
             return 0
@@ -526,7 +545,7 @@ cdef class Lane:
         """Retire what has ended without blocking, and leave the busy set if nothing is left."""
         if self.tail is not None and not self.exposed and self.try_lock():
             try:
-                self.mark_tail()
+                self._mark_tail(None)
             finally:
                 self.unlock()
         self.poll()
@@ -534,9 +553,21 @@ cdef class Lane:
             self.listed = False
             _busy_lanes.discard(self)
 
-    cpdef int keep_up(self) except -1:
+    def keep_up(self):
         """Before a submission: retire steps now and then, and bound how many are in flight."""
-        if self.unmarked == 0 and self.issued % POLL_EVERY == 0 or self.unmarked == MARK_EVERY - 1:
+        self._keep_up()
+
+    cdef inline int _keep_up(self) except -1:
+        cdef int64_t now
+        if self.exposed:
+            # Every step has a mark, and a query costs half a launch. So ask about one alone: that
+            # which was the last when the one before it was seen to have ended.
+            now = now_ns()
+            if now - self.polled > POLL_NANOSECONDS:
+                self.polled = now
+                if self.checkpoint is None or self.reach(self.checkpoint, 0, 0):
+                    self.checkpoint = self.last_marked
+        elif self.unmarked == MARK_EVERY - 1:
             self.poll()
         elif self.in_flight > 2 * MARK_EVERY and self.issued % MARK_EVERY == 0:
             self.poll()
