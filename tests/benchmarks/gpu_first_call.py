@@ -1,11 +1,13 @@
 """Time kernels' first calls in a new process, for gpu_kernels.py.
 
 The process imports its library and fills its arrays, and says so. Then for each line of input it
-times a new kernel, from the call until the result is there, and prints the seconds.
+times a new kernel, from the call until the result is there, and prints the seconds. No library's
+import is timed, nor the start of the driver, during which crossqueue imports its compiler.
 """
 
 import sys
 import time
+import warnings
 
 import numpy as np
 
@@ -64,6 +66,8 @@ def numba_cuda():
     global cuda
     np.row_stack = np.vstack  # numba-cuda 0.30 needs this name, which NumPy 2.5 dropped.
     from numba import cuda
+
+    warnings.filterwarnings("ignore", ".*Grid size")  # Numba's advice against a small grid
 
     @cuda.jit(cache=True)
     def triad(a, b, c, s):

@@ -168,9 +168,9 @@ def stencils():
         for block in blocks:
             runs[f"{PLAIN}/{block}"] = native(name, shape, block, u, out, n)
             runs[f"numba-cuda/{block}"] = numba(name, shape, block, u, out)
-        if name == "five_point":
-            launch = peers.triton_five_point[(n // 256, n // 4)]
-            runs["Triton"] = functools.partial(launch, u, out, n, 4, 256)
+        for rows, columns in [(1, 1024), (4, 256), (8, 128), (16, 128)] * (name == "five_point"):
+            launch = peers.triton_five_point[(n // columns, n // rows)]
+            runs[f"Triton/{rows, columns}"] = functools.partial(launch, u, out, n, rows, columns)
         work = f"{name.replace('_', '-')} stencil, {n}^{len(shape)}"
         yield compare(work, runs, out, expected, {PLAIN: 1.4}, nbytes=2 * u.nbytes)
 
@@ -292,7 +292,7 @@ GROUPS = {
 
 def show(row):
     def spread(result):
-        return f"±{(result['max_ms'] - result['min_ms']) / 2 / result['ms']:.0%}"
+        return f"±{(result['max_ms'] - result['min_ms']) / 2 / result['ms']:.1%}"
 
     results = row["results"]
     own = results[OURS]

@@ -397,6 +397,22 @@ def test_an_item_that_is_switched_off_neither_loads_nor_divides(small):
     np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("step", [1, 3, -1, -2])
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_loop_that_loads_ahead_runs_each_pass_once_and_in_order(step, overlap):
+    def fold(i, a, out):
+        total = 0
+        for k in range(30, 30 + i * (1 if step > 0 else -1), step):
+            total = (3 * total + a[i, k]) % (a[i, 0] + 1000)
+            out[i, k + step] = total
+
+    found, expected = ([numbers((28, 64), "int64", seed) for seed in (0, 1)] for _ in range(2))
+    for i in range(28):
+        fold(i, expected[0], expected[not overlap])
+    launch((28,), xq.kernel(fold), found[0], found[not overlap])
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_index_arithmetic_may_leave_32_bits_on_its_way():
     @xq.kernel
     def detour(i, x, far, out):

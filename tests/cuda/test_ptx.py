@@ -70,6 +70,11 @@ def test_a_guarded_stencil_shares_loads_and_makes_them_all_first(kernel, ndim):
     assert items / 4 < len(loads) <= 1.5 * items
 
 
+def test_a_loop_with_a_square_root_loads_for_four_passes_at_once():
+    ptx = compiled(64, subjects.n_body, zeros((64, 4)), zeros((64, 3)))
+    assert accesses(ptx.partition("sqrt.rn")[0], "ld").count(16) >= 4
+
+
 def test_float32_code_has_no_double_instruction():
     @xq.kernel
     def halve(i, x):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn, TypeAlias
 
 from crossqueue.backends import Backend
+from crossqueue.compiler import warming
 from crossqueue.errors import ArgumentError, BackendMismatchError
 from crossqueue.runtime.device import Device, Platform, inventory
 from crossqueue.runtime.place import Place, place_of
@@ -84,7 +86,9 @@ class Context:
 
 def default_context(device: Device) -> Context:
     inventory(device.backend)
-    place = place_of(device, device._driver.default_context())
+    with warming.meanwhile() if device.type == "gpu" else contextlib.nullcontext():
+        driver = device._driver.default_context()
+    place = place_of(device, driver)
     device._default_context = device._default_context or Context._over([place])
     return device._default_context
 

@@ -56,7 +56,7 @@ class Frame:
         if self.block is None and function.ndim <= 1:
             self.block = (geometry.threads, 1, 1)
         self.local_bytes = 0
-        self._survey = survey
+        self.survey = survey
         self._slot_count = function.slots + bool(function.reductions)
         self._addresses: dict[int, str] = {r.slot: "" for r in function.reductions}
         """The attributes of each parameter that is a pointer."""
@@ -79,9 +79,9 @@ class Frame:
             self._slot_count = slot + 1
         attributes = f"align {memory.align}" if memory.align else ""
         if not memory.overlaps and self._sharers[memory.slot] == 1:
-            if memory.name not in self._survey.written:
+            if memory.name not in self.survey.written:
                 attributes += " noalias readonly"
-            elif not self._survey.communicates:
+            elif not self.survey.communicates:
                 # `noalias` would let LLVM move an access across a barrier.
                 attributes += " noalias"
         self._addresses[slot] = attributes

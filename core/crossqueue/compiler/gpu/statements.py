@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.gpu import atomics
+from crossqueue.compiler.gpu import atomics, batching
 from crossqueue.compiler.gpu.collectives import Collectives
 from crossqueue.compiler.gpu.dialect import Pointer
 from crossqueue.compiler.gpu.frame import Cell, Frame
@@ -35,6 +35,8 @@ class Item:
         self._cells: dict[str, Cell] = {}
         self._counters: dict[str, Value] = {}
         self._exits: dict[str, str] = {}
+        self._loaded: dict[int, Value] = {}
+        """By the id of an assignment, what was loaded for it ahead of its pass."""
 
     def write(self) -> None:
         frame = self._frame
@@ -59,7 +61,7 @@ class Item:
         frame, out = self._frame, self._out
         match stmt:
             case ir.Assign(var, value):
-                self._assign(var, self._value(value))
+                self._assign(var, self._loaded.get(id(stmt)) or self._value(value))
             case ir.Store(memory, offset, value):
                 frame.store(self._element(memory, offset), self._value(value))
             case ir.Atomic(result, op, memory, offset, value, expected):
@@ -106,11 +108,15 @@ class Item:
     def _count(self, loop: ir.For) -> None:
         frame, out = self._frame, self._out
         start, stop = self._value(loop.start), self._value(loop.stop)
-        top, latch = out.fresh("for"), out.fresh("next")
+        first, top, latch = out.fresh("first"), out.fresh("for"), out.fresh("next")
         after = self._exits[loop.label] = out.fresh("after")
         before = "lt" if loop.step > 0 else "gt"
         counter = frame.cell(start.type, start)
-        out.branch(frame.test(before, start, stop), top, after)
+        out.branch(frame.test(before, start, stop), first, after)
+        out.start(first)
+        if loads := batching.early_loads(loop, frame.survey.written):
+            self._batches(loop, loads, counter, stop)
+        out.jump(top)
         out.start(top)
         index = self._counters[loop.var.name] = frame.get(counter)
         self._body(loop.body, latch)
@@ -121,9 +127,37 @@ class Item:
             more = frame.test(before, following, stop)
         else:
             # The step past the end may overflow, so compare what is left instead.
-            left = frame.apply("sub", *((stop, index) if loop.step > 0 else (index, stop)))
-            more = frame.test("gt", cast(out, left, UNSIGNED[left.type.bits]), abs(loop.step))
+            more = self._has_later_passes(loop, index, stop, 1)
         out.branch(more, top, after)
+        out.start(after)
+
+    def _has_later_passes(self, loop: ir.For, index: Value, stop: Value, count: int) -> Value:
+        frame = self._frame
+        left = frame.apply("sub", *((stop, index) if loop.step > 0 else (index, stop)))
+        left = cast(self._out, left, UNSIGNED[left.type.bits])
+        return frame.test("gt", left, count * abs(loop.step))
+
+    def _batches(self, loop: ir.For, loads: list[ir.Assign], counter: Cell, stop: Value) -> None:
+        """Run a loop several passes at a time, their loads first. At least one pass is left."""
+        frame, out, name = self._frame, self._out, loop.var.name
+        top, batch, after = out.fresh("batches"), out.fresh("batch"), out.fresh("after")
+        out.jump(top)
+        out.start(top)
+        index = frame.get(counter)
+        out.branch(self._has_later_passes(loop, index, stop, batching.PASSES), batch, after)
+        out.start(batch)
+        passes = []
+        for _ in range(batching.PASSES):
+            self._counters[name] = index
+            passes.append((index, {id(stmt): self._value(stmt.value) for stmt in loads}))
+            index = frame.apply("add", index, loop.step, exact=True)
+        frame.set(counter, index)
+        for index, loaded in passes:
+            self._counters[name], self._loaded = index, loaded
+            for stmt in loop.body:
+                self._statement(stmt)
+        self._loaded = {}
+        out.jump(top)
         out.start(after)
 
     def _collective(self, stmt: ir.Collective) -> Value:

@@ -27,7 +27,7 @@ def choose(dialect: Dialect, function: ir.Function) -> Tile:
         return Tile()
     if any(memory.space != "global" or memory.slot < 0 for memory in function.memories):
         return Tile()
-    cost = _cost(function.body)
+    cost = cost_of(function.body)
     if (allowed := _affordable(cost, _BUDGET)) < 2:
         return Tile()
 
@@ -98,7 +98,7 @@ def _run(moving: list[tuple[str, Place, Place]], vector_bytes: int) -> int:
     return run
 
 
-def _cost(body: list[ir.Stmt]) -> int:
+def cost_of(body: list[ir.Stmt]) -> int:
     """Count one item's operations. What a tile cannot hold is past any budget."""
     total = 0
     for stmt in body:
@@ -111,20 +111,25 @@ def _cost(body: list[ir.Stmt]) -> int:
             return _BUDGET
         total += not isinstance(stmt, ir.Assign | ir.Block)
         total += sum(map(_weight, subexpressions(expressions(stmt))))
-        total += passes * sum(map(_cost, bodies(stmt)))
+        total += passes * sum(map(cost_of, bodies(stmt)))
         if total >= _BUDGET:
             return _BUDGET
     return total
 
 
-def _weight(expr: ir.Expr) -> int:
+def is_slow(expr: ir.Expr) -> bool:
+    """Say whether a step is a routine of many instructions."""
     match expr:
-        case ir.Const() | ir.Var() | ir.Slot() | ir.Id():
-            return 0
-        case ir.Binary(op="div" | "rem") | ir.Unary(op="sqrt"):
-            return _SLOW_OPERATION * expr.type.bits // 32
-        case ir.Math(name=name) if name != "fma":
-            return 2 * _SLOW_OPERATION * expr.type.bits // 32
-        case ir.Cast(type, value) if type.is_integer and value.type.is_integer:
-            return 0
-    return 1
+        case ir.Binary(op="div" | "rem"):
+            return expr.type.is_float or not isinstance(expr.right, ir.Const)
+        case ir.Math(name=name):
+            return name != "fma"
+    return isinstance(expr, ir.Unary) and expr.op == "sqrt"
+
+
+def _weight(expr: ir.Expr) -> int:
+    if is_slow(expr):
+        return _SLOW_OPERATION * (2 if isinstance(expr, ir.Math) else 1) * expr.type.bits // 32
+    if isinstance(expr, ir.Cast):
+        return int(not (expr.type.is_integer and expr.value.type.is_integer))
+    return int(not isinstance(expr, ir.Const | ir.Var | ir.Slot | ir.Id))

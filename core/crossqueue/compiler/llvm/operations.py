@@ -144,7 +144,8 @@ def _multiply_high(out: Builder, left: Value, right: Value) -> Value:
     type = left.type
     if type.bits < 64:
         wide = UNSIGNED[2 * type.bits]
-        product = binary(out, "mul", *(convert(out, "zext", x, wide) for x in (left, right)))
+        left, right = convert(out, "zext", left, wide), convert(out, "zext", right, wide)
+        product = binary(out, "mul", left, right)
         return convert(out, "trunc", binary(out, "shr", product, like(product, type.bits)), type)
 
     # Long multiplication on 32-bit digits, since neither vector units nor SPIR-V have 128 bits.
