@@ -31,7 +31,7 @@ from crossqueue.runtime.device import Device, Inventory, Platform, inventory
 from crossqueue.runtime.event import Event, ForeignEvent
 from crossqueue.runtime.ledger import Ledger
 from crossqueue.runtime.ownership import Key, Owned, Ownership
-from crossqueue.runtime.place import Place, on_host, place_of
+from crossqueue.runtime.place import Place, named_lane, on_host, place_of
 from crossqueue.runtime.program import Function, Module, NativeKernel, Program
 from crossqueue.runtime.queue import Queue, queue_over
 from crossqueue.runtime.selection import choose
@@ -152,6 +152,11 @@ def make_queue(
     """
     mode = Ownership(ownership)
     found, given = _parse(backend, handle, stream=True)
+    # An object with the protocol vouches for its stream, so a known one needs no second look.
+    plain = mode is Ownership.KEEP and context is None and device is None and owner is None
+    lane = named_lane(found.backend, given.value) if plain else None
+    if lane is not None and type(handle) in lane.sources and _has_protocol(found, handle):
+        return queue_over(lane, context_of(lane.place), async_handler)
     device = None if device is None else choose(device)
     _expect_of(found, device, Device, "device")
     known = _context_driver(found, context, device)
@@ -164,7 +169,7 @@ def make_queue(
     lane.handle.adopt(mode, owner)
     if not isinstance(handle, int | Queue):
         lane.sources.setdefault(type(handle), handle)
-    place.remember(lane)
+    place.remember(lane, given.value)
     return queue_over(lane, context or context_of(place), async_handler)
 
 
@@ -375,11 +380,15 @@ def _backend_of(obj: object) -> Backend:
     raise ArgumentError(f"a {type(obj).__name__} has no native handle: {remedy}")
 
 
+def _has_protocol(found: Inventory, handle: object) -> bool:
+    protocol = found.plugin.info.stream_protocol
+    return protocol is not None and hasattr(handle, protocol)
+
+
 def _parse(backend: str, handle: Any, *, stream: bool = False) -> tuple[Inventory, Handle]:
     found = inventory(Backend(backend))
-    protocol = found.plugin.info.stream_protocol
-    if stream and protocol is not None and hasattr(handle, protocol):
-        told = getattr(handle, protocol)
+    if stream and _has_protocol(found, handle):
+        told = getattr(handle, found.plugin.info.stream_protocol or "")
         value = int((told() if callable(told) else told)[1])
     elif isinstance(handle, ctypes.c_void_p | ctypes._Pointer):
         value = ctypes.cast(handle, ctypes.c_void_p).value or 0

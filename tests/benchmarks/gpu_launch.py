@@ -413,7 +413,7 @@ def measure(row):
 
 
 def main():
-    warnings.filterwarnings("ignore", "Grid size")  # Numba's advice against a grid of one block
+    warnings.filterwarnings("ignore", ".*Grid size")  # Numba's advice against a single block
     queue = xq.Queue("cuda:0")
     print(f"{queue.device.name}, {queue.device.driver_version}: medians of {ROUNDS} turns\n")
     print("| work | contender | µs | quartiles | time / first's | GB/s |")

@@ -4,6 +4,7 @@ Only copies and fills give values here, so all of this also runs on the simulate
 """
 
 import ctypes
+import time
 import weakref
 
 import numpy as np
@@ -238,6 +239,8 @@ def test_exported_memory_is_not_reissued_under_its_consumer(cu, queue, stream, g
     gate.open_soon()
     del x, capsule
     others = [queue.zeros(N, "int32") for _ in range(4)]
+    queue.context.trim()
+    others += [queue.zeros(N, "int32") for _ in range(4)]
     cu.cuStreamSynchronize(stream)
     assert not any(other.numpy().any() for other in others)
 
@@ -270,3 +273,14 @@ def test_a_default_streams_number_means_the_current_contexts(cu, primary, foreig
     for context in (primary, foreign, primary):
         with cu.pushed(int(context)):
             assert xq.get_native(xq.queue_for(theirs).context) == [context]
+
+
+def test_dropping_an_export_stalls_no_command(queue, stream, gate):
+    x, y = queue.zeros(N, "int32"), queue.zeros(N, "int32")
+    x.__dlpack__(stream=stream)
+    queue.wait()
+    gate.hold(stream)
+    del x
+    time.sleep(0.05)
+    queue.fill(y, 1).wait()
+    assert gate.closed

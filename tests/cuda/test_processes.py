@@ -1,5 +1,6 @@
 """What needs a process of its own: the start, faults, forks, the exit and the examples."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,12 @@ import pytest
 pytestmark = [pytest.mark.backend("cuda"), pytest.mark.usefixtures("device")]
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+
+
+def needs(*modules):
+    missing = [name for name in modules if find_spec(name) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"{missing} must be installed")
+
 
 PRELUDE = """
         import os, threading
@@ -27,8 +34,9 @@ PRELUDE = """
 """
 
 
+@needs("torch")
 @pytest.mark.parametrize("order", ["use(); train()", "train(); use()"])
-def test_torch_trains_whichever_starts_first(order, run_script, torch):
+def test_torch_trains_whichever_starts_first(order, run_script):
     run_script(f"""{PRELUDE}
         from cuda.bindings import driver
 
@@ -121,13 +129,15 @@ def test_hidden_gpus_are_explained(run_script):
     run_script(source, CUDA_VISIBLE_DEVICES="")
 
 
+@needs("torch")  # It brings cuBLAS and cuDNN.
 @pytest.mark.parametrize("name", ["adopt", "cublas", "cudnn", "torch_autograd"])
 def test_example(name, run_script):
     assert "matches" in run_script((EXAMPLES / f"cuda_{name}.py").read_text())
 
 
+@needs("torch")
 @pytest.mark.parametrize("allocator", ["expandable_segments:True", "backend:cudaMallocAsync"])
-def test_torchs_other_allocators_work(allocator, run_script, torch):
+def test_torchs_other_allocators_work(allocator, run_script):
     source = f"""{PRELUDE}
         import torch
 
@@ -141,7 +151,8 @@ def test_torchs_other_allocators_work(allocator, run_script, torch):
     run_script(source, PYTORCH_CUDA_ALLOC_CONF=allocator)
 
 
-def test_libraries_that_hold_our_memory_and_streams_exit_cleanly(run_script, torch, cupy):
+@needs("torch", "cupy")
+def test_libraries_that_hold_our_memory_and_streams_exit_cleanly(run_script):
     run_script(f"""{PRELUDE}
         import cupy, torch
 

@@ -127,15 +127,15 @@ class Place(Space):
         lane = place_of(self.device, driver.context).borrow(driver)
         if stream != driver.handle:
             lane.alias = stream
-        lane.place.remember(lane)
-        if lane.place is self and self.is_default and not lane.thread:
-            self.named[stream] = lane
+        lane.place.remember(lane, stream)
         return lane
 
-    def remember(self, lane: Lane) -> None:
+    def remember(self, lane: Lane, number: int) -> None:
         """Keep a borrowed lane for a while, unless that would put off a release."""
         assert lane.handle is not None
         record = lane.handle.record
+        if self.is_default and not lane.thread:
+            self.named[number] = lane
         wanted = self.is_default and not record.owned and not record.owners
         with _lock:
             if wanted and lane not in self.recent:
@@ -189,6 +189,15 @@ def _forget(specialised: _Specialised) -> None:
         kernel.latest = None
         for key in keys:
             kernel.specialisations.pop(key, None)
+
+
+def named_lane(backend: str, stream: int) -> Lane | None:
+    """Give the lane that a stream's number has named before, in the thread's current context."""
+    for place in _defaults:
+        lane = place.named.get(stream)
+        if lane is not None and place.device.backend == backend and lane.is_current():
+            return lane
+    return None
 
 
 def on_host(view: View) -> bool:

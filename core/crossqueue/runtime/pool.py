@@ -21,6 +21,9 @@ _SMALLEST = 512
 _CACHE_LINE = 64
 _IDLE_SHARE = 4
 """At most this fraction of a device's memory lies idle, so that other libraries have room."""
+_RETURNED_SHARE = 32
+_RETURNED_BLOCKS = 256
+"""Exported blocks are freed once they are this fraction of the memory, or this many."""
 
 
 class Block:
@@ -44,6 +47,8 @@ class Pool:
         self._place = place
         self._idle: dict[tuple[MemoryKind, int], list[Record]] = {}
         self._idle_bytes = 0
+        self._returned: list[Record] = []
+        self._returned_bytes = 0
         self._discard = ownership.discard
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> Storage:
@@ -75,8 +80,14 @@ class Pool:
         nbytes = block.size_class[1]
         full = self._idle_bytes + nbytes > self._place.device.memory_bytes // _IDLE_SHARE
         # A library that it was exported to may have work in flight on it. Only the driver's own
-        # free waits for that.
-        if full or (block.record.spared and self._place.streams):
+        # free waits for that, and CUDA's stalls every thread's launches meanwhile: so do it seldom.
+        if block.record.spared and self._place.streams:
+            self._returned.append(block.record)
+            self._returned_bytes += nbytes
+            share = self._place.device.memory_bytes // _RETURNED_SHARE
+            if self._returned_bytes > share or len(self._returned) >= _RETURNED_BLOCKS:
+                self._free_returned()
+        elif full:
             self._discard(block.record)
         else:
             block.record.spared = False
@@ -89,7 +100,13 @@ class Pool:
         for size_class in list(self._idle):
             while record := self._reuse(size_class):
                 record.end()
+        self._free_returned()
         ownership.flush()
+
+    def _free_returned(self) -> None:
+        returned, self._returned, self._returned_bytes = self._returned, [], 0
+        for record in returned:
+            self._discard(record)
 
     def _reuse(self, size_class: tuple[MemoryKind, int]) -> Record | None:
         try:

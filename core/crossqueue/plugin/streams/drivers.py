@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -21,6 +20,7 @@ from crossqueue.plugin.drivers import (
     Launch,
     Location,
     MemoryKind,
+    Parameter,
     ProgramDriver,
     QueueDriver,
 )
@@ -59,6 +59,26 @@ class _Current:
             self._api.set_current(self._earlier)
 
 
+class _OutsideCapture(_Current):
+    """Also puts the thread in the relaxed capture mode."""
+
+    __slots__ = ("_mode",)
+
+    def __enter__(self) -> None:
+        self._mode = self._api.exchange_capture_mode(_RELAXED_CAPTURE)
+        try:
+            super().__enter__()
+        except BaseException:
+            self._api.exchange_capture_mode(self._mode)
+            raise
+
+    def __exit__(self, *failure: object) -> None:
+        try:
+            super().__exit__()
+        finally:
+            self._api.exchange_capture_mode(self._mode)
+
+
 class StreamContext(ContextDriver):
     """A context on one device. `current_value` is what `StreamApi.set_current` takes for it.
 
@@ -77,19 +97,13 @@ class StreamContext(ContextDriver):
     def current(self) -> AbstractContextManager[object]:
         return _Current(self.api, self.current_value)
 
-    @contextlib.contextmanager
-    def outside_capture(self) -> Iterator[None]:
+    def outside_capture(self) -> AbstractContextManager[object]:
         """Make the context current for calls that belong to no stream.
 
         While any thread captures in the global mode, as PyTorch does, an allocation or a query
         would fail and ruin that capture, unless the calling thread is in the relaxed mode.
         """
-        with self.current():
-            earlier = self.api.exchange_capture_mode(_RELAXED_CAPTURE)
-            try:
-                yield
-            finally:
-                self.api.exchange_capture_mode(earlier)
+        return _OutsideCapture(self.api, self.current_value)
 
     def destroy(self, call: Callable[[int], None], handle: int) -> None:
         """Destroy one of this context's objects, unless it has gone with the context."""
@@ -176,7 +190,8 @@ class StreamQueue(QueueDriver):
             raise calls.error("launch", status)
 
     def copy(self, destination: Location, source: Location, nbytes: int) -> None:
-        with self.context.outside_capture():
+        blocks = "pageable" in (destination.kind, source.kind)
+        with self.context.outside_capture() if blocks else self.context.current():
             self._api.copy(destination.address, source.address, nbytes, self.handle)
 
     def fill(self, destination: Location, pattern: bytes, count: int) -> None:
@@ -287,7 +302,20 @@ class StreamKernel(KernelDriver):
 
     def __init__(self, context: StreamContext, handle: int, name: str = "") -> None:
         self.handle = handle
-        with context.outside_capture():
-            self.name = name or context.api.function_name(handle)
-            self.parameters = context.api.function_parameters(handle)
-            self.max_group_size = context.api.function_max_threads(handle)
+        self._context = context
+        if not name:
+            with context.outside_capture():
+                name = context.api.function_name(handle)
+        self.name = name
+
+    # Only a native kernel's launch needs these.
+
+    @functools.cached_property
+    def parameters(self) -> Sequence[Parameter] | None:  # type: ignore[override]
+        with self._context.outside_capture():
+            return self._context.api.function_parameters(self.handle)
+
+    @functools.cached_property
+    def max_group_size(self) -> int | None:  # type: ignore[override]
+        with self._context.outside_capture():
+            return self._context.api.function_max_threads(self.handle)

@@ -116,6 +116,14 @@ def call(function: Callable[..., Any], *arguments: object) -> Any:
     return results[0] if results else None
 
 
+def parameter_place(function: int, index: int) -> tuple[int, int]:
+    """Give the offset and the size of one of a kernel's parameters."""
+    status, offset, size = driver.cuFuncGetParamInfo(function, index)
+    if status:
+        raise error("cuFuncGetParamInfo", status)
+    return offset, size
+
+
 def _start() -> str:
     """Initialise the driver, and give its version."""
     try:
@@ -313,11 +321,11 @@ class CudaApi(StreamApi):
 
     def function_parameters(self, function: int) -> Sequence[Parameter]:
         parameters: list[Parameter] = []
-        while True:
-            status, offset, size = driver.cuFuncGetParamInfo(function, len(parameters))
+        try:
+            while True:
+                parameters.append(Parameter(*parameter_place(function, len(parameters))))
+        except DriverError as failure:
             # The first index that is refused is the only sign of their number.
-            if status == _Result.CUDA_ERROR_INVALID_VALUE:
-                return parameters
-            if status:
-                raise error("cuFuncGetParamInfo", status)
-            parameters.append(Parameter(offset, size))
+            if failure.code != _Result.CUDA_ERROR_INVALID_VALUE:
+                raise
+        return parameters

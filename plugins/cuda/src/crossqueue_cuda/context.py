@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from cuda.bindings import driver
@@ -35,14 +35,13 @@ class CudaContext(StreamContext):
         """Its address, and its allocation's number."""
         self._lock = threading.Lock()
 
-    @contextlib.contextmanager
-    def outside_capture(self) -> Iterator[None]:
-        with super().outside_capture():
-            with self._lock:
+    def outside_capture(self) -> AbstractContextManager[object]:
+        if self._witness is None:
+            with super().outside_capture(), self._lock:
                 if self._witness is None:
                     address = self.api.allocate(1, "device")
                     self._witness = address, self.api.allocation_id(address)
-            yield
+        return super().outside_capture()
 
     def is_alive(self) -> bool:
         witness = self._witness

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
-from crossqueue.plugin import ArgumentError, CompileError, DriverError, UnsupportedError
+from crossqueue.plugin import ArgumentError, CompileError, DriverError, Parameter, UnsupportedError
 from crossqueue.plugin.streams import StreamContext, StreamKernel, StreamProgram
+from crossqueue_cuda.api import parameter_place
 
 _ELF_MAGIC = b"\x7fELF"
 _FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
@@ -49,12 +50,12 @@ class CudaProgram(StreamProgram):
     def kernel(self, name: str) -> StreamKernel:
         kernel = super().kernel(name)
         with self.context.outside_capture():
-            kinds = self._kinds.get(self.context.api.function_name(kernel.handle), ())
-        if kernel.parameters is not None and len(kinds) == len(kernel.parameters):
-            kernel.parameters = [
-                parameter._replace(kind=kind)
-                for parameter, kind in zip(kernel.parameters, kinds, strict=True)
-            ]
+            kinds = self._kinds.get(self.context.api.function_name(kernel.handle))
+            if kinds is not None:
+                kernel.parameters = [
+                    Parameter(*parameter_place(kernel.handle, index), kind)
+                    for index, kind in enumerate(kinds)
+                ]
         return kernel
 
 
