@@ -81,7 +81,8 @@ class Pool:
         full = self._idle_bytes + nbytes > self._place.device.memory_bytes // _IDLE_SHARE
         # A library that it was exported to may have work in flight on it. Only the driver's own
         # free waits for that, and CUDA's stalls every thread's launches meanwhile: so do it seldom.
-        if block.record.spared and self._place.streams:
+        exported, block.record.spared = block.record.spared, False
+        if exported and self._place.streams:
             self._returned.append(block.record)
             self._returned_bytes += nbytes
             share = self._place.device.memory_bytes // _RETURNED_SHARE
@@ -90,7 +91,6 @@ class Pool:
         elif full:
             self._discard(block.record)
         else:
-            block.record.spared = False
             self._idle_bytes += nbytes
             self._idle.setdefault(block.size_class, []).append(block.record)
 
