@@ -352,3 +352,21 @@ def test_a_search_that_items_leave_at_different_times_gathers_nothing(prepare):
     np.testing.assert_array_equal(places, np.searchsorted(table, keys))
     listing = xq.compile(99, find, places, keys, table, backend="host", arch="x86-64-v4")
     assert "%zmm" in listing.assembly and "gather" not in listing.llvm
+
+
+def test_items_that_walk_their_own_rows_read_them_in_order(prepare):
+    @xq.kernel
+    def tally(i, doubled, counts, total, keys):
+        for j in range(keys.shape[1]):
+            doubled[i, j] = 2 * keys[i, j]
+            xq.atomic_add(counts, keys[i, j], 1)
+            total.combine(keys[i, j])
+
+    keys = np.random.default_rng(0).integers(0, 5000, (37, 101))
+    doubled, counts, total = np.zeros_like(keys), np.zeros(5000, np.int32), np.zeros(1, np.float32)
+    arguments = doubled, counts, xq.Reduction(total, "sum"), keys
+    prepare(len(keys), tally, *arguments).run()
+    np.testing.assert_array_equal(doubled, 2 * keys)
+    np.testing.assert_array_equal(counts, np.bincount(keys.ravel(), minlength=5000))
+    assert total[0] == keys.sum()
+    assert "gather" not in xq.compile(37, tally, *arguments, backend="host", arch="znver4").llvm

@@ -24,12 +24,12 @@ MAX_BINNED_ARRAYS = 4
 class Atomics:
     """Writes a kernel's atomic statements."""
 
-    def __init__(self, out: Lanes, memories: Memories, survey: Survey) -> None:
+    def __init__(self, out: Lanes, memories: Memories, survey: Survey, is_range: bool) -> None:
         self._out = out
         self._memories = memories
         self._bins = {
             memory: (op, out.array(memory.type, BINS))
-            for memory, op in _only_folded(survey)[: MAX_BINNED_ARRAYS if out.width > 1 else 0]
+            for memory, op in _only_folded(survey)[: MAX_BINNED_ARRAYS if is_range else 0]
         }
 
     def clear_bins(self) -> None:

@@ -20,7 +20,7 @@ from crossqueue.compiler.cpu.atomics import Atomics
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask
 from crossqueue.compiler.cpu.memory import Memories
 from crossqueue.compiler.cpu.reductions import Reductions
-from crossqueue.compiler.cpu.survey import Survey, most_operations, rounds
+from crossqueue.compiler.cpu.survey import Survey, is_long_loop, rounds
 from crossqueue.compiler.cpu.values import Values
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.casts import cast
@@ -30,7 +30,6 @@ from crossqueue.compiler.traversal import expressions
 MAX_UNGUARDED_SIZE = 12
 """Testing for an empty mask costs about as much as this many operations."""
 MIN_SPECIAL_CASE_SIZE = 40
-MAX_UNROLLED_SIZE = 400
 MAX_UNMASKED_SIZE = 120
 """How many operations of a kernel may be written again, with no mask."""
 
@@ -68,7 +67,7 @@ class Body:
         self.analysis = analysis
         self.memories = Memories(out, function.small, survey.lent)
         self.values = Values(out, analysis, Bounds(function), survey, self.memories, place)
-        self.atomics = Atomics(out, self.memories, survey)
+        self.atomics = Atomics(out, self.memories, survey, function.ndim > 0)
         self.reductions = Reductions(out, function, not (survey.has_loops or function.local_size))
         self.group: Synchroniser | None = None
         self._function = function
@@ -317,7 +316,7 @@ class Body:
             self._statements(stmt.body)
             out.enter(label.end)
             return
-        if isinstance(stmt, ir.For) and _is_short(stmt):
+        if isinstance(stmt, ir.For) and not is_long_loop(stmt):
             counter = self.values.cell(stmt.var)
             for count in rounds(stmt) or ():
                 out.set(counter, constant(counter.type, count, counter.width))
@@ -377,11 +376,6 @@ class Body:
             out.set(self._mask, staying)
             condition = out.any(staying)
         out.leave_unless(condition, label.end)
-
-
-def _is_short(loop: ir.For) -> bool:
-    """Say whether to write a loop out, round by round. LLVM is asked to unroll none."""
-    return most_operations([loop]) <= MAX_UNROLLED_SIZE and not Survey(loop.body).has_barriers
 
 
 def _is_special_case(body: list[ir.Stmt]) -> bool:

@@ -30,8 +30,10 @@ MIN_REDUCED_ITEMS = 1024
 _FIRST, _LAST = Value(Type.I64, "%first"), Value(Type.I64, "%last")
 
 
-def write_module(function: ir.Function, survey: Survey, machine: Machine, entry: str) -> str:
-    """Give the LLVM IR of `entry`, `entry_pieces` and `entry_finish`."""
+def write_module(
+    function: ir.Function, survey: Survey, machine: Machine, entry: str
+) -> tuple[str, int]:
+    """Give the LLVM IR of `entry`, `entry_pieces` and `entry_finish`, and its vectors' width."""
     schedule = _schedule(function, survey, machine, choose_width(function, survey, machine))
     analysis = Analysis(function, schedule.ids)
     if mostly_gathers(survey, analysis):
@@ -59,7 +61,7 @@ def write_module(function: ir.Function, survey: Survey, machine: Machine, entry:
         Reductions(out, function).finish(_pieces(out, schedule))
     out.do("ret void")
     out.define(f"void @{entry}_finish(ptr %slots) nounwind")
-    return str(module)
+    return str(module), schedule.width
 
 
 def _schedule(function: ir.Function, survey: Survey, machine: Machine, width: int) -> Schedule:

@@ -14,6 +14,8 @@ from crossqueue.compiler.traversal import (
     walk,
 )
 
+MAX_UNROLLED_SIZE = 400
+
 
 class Survey:
     """The facts of a body of statements."""
@@ -104,6 +106,13 @@ def rounds(loop: ir.For) -> range | None:
         start, stop = int(loop.start.value), int(loop.stop.value)
         return range(start, stop, loop.step) if abs(stop - start) <= sys.maxsize else None
     return None
+
+
+def is_long_loop(stmt: ir.Stmt) -> bool:
+    """Say whether this stays a loop. A short one is written out, and LLVM unrolls none."""
+    if not isinstance(stmt, ir.Loop | ir.For):
+        return False
+    return most_operations([stmt]) > MAX_UNROLLED_SIZE or any(map(waits, walk(stmt.body)))
 
 
 def most_operations(body: list[ir.Stmt]) -> float:

@@ -49,13 +49,15 @@ class CpuTarget(Target):
         entry = f"xq_{function.name}"
         function = separate_counters(sink_stores(function))
         survey = Survey(function.body)
+        text, width = write_module(function, survey, self._machine, entry)
         job = codegen.Job(
-            write_module(function, survey, self._machine, entry),
+            text,
             self._machine.triple,
             self._machine.cpu,
             self._machine.features,
             passes=("O2",),
             unroll=False,
+            vectorize=width == 1,
             level=2,
             relocation="pic",
             code_model="small",

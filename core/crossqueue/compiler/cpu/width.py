@@ -4,7 +4,8 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import VARYING, Analysis
 from crossqueue.compiler.cpu.lanes import CACHE_LINE
 from crossqueue.compiler.cpu.machine import Machine
-from crossqueue.compiler.cpu.survey import Survey
+from crossqueue.compiler.cpu.survey import Survey, is_long_loop
+from crossqueue.compiler.traversal import bodies, subexpressions, walk
 
 PRIVATE_BYTES_PER_VECTOR = 256 * 2**10
 """Vectors are made narrower until their lanes' private arrays fit this."""
@@ -12,7 +13,7 @@ LONG_CHAIN = 40
 """From this many operations on, a processor cannot overlap one vector's work with the next's."""
 MAX_VECTOR_SIZE = 4000
 """Past this many operations, vector code would take LLVM minutes."""
-OPERATIONS_PER_GATHER = 4
+OPERATIONS_PER_GATHER = 5
 """With fewer than this for each, gathering costs more than vectors save."""
 
 
@@ -34,19 +35,36 @@ def choose_width(function: ir.Function, survey: Survey, machine: Machine) -> int
 
 
 def mostly_gathers(survey: Survey, analysis: Analysis) -> bool:
-    """Say whether each work-item walks a stretch of its own, as in a sparse row, and does little.
+    """Say whether each work-item walks a stretch of its own, such as a row, and does little else.
 
-    Scalar code reads such a stretch in order, and does not wait for the longest in a vector.
+    Scalar code reads such a stretch in order, and LLVM can make vectors along it.
     """
-    loops = [stmt for stmt in survey.statements if isinstance(stmt, ir.Loop | ir.For)]
-    inner = [(loop, body) for loop in loops if not (body := Survey(loop.body)).has_loops]
-    for loop, body in inner:
-        if not isinstance(loop, ir.For) or analysis.stride(loop.start) is not VARYING:
+    loops = (stmt for stmt in survey.statements if is_long_loop(stmt))
+    innermost = [loop for loop in loops if not any(map(is_long_loop, walk(bodies(loop)[0])))]
+    outside = survey.size
+    for loop in innermost:
+        if not isinstance(loop, ir.For):
             return False
-        gathers = sum(
-            isinstance(part, ir.Load) and analysis.stride(part.offset) is VARYING
-            for part in body.operations
-        )
+        body = Survey(loop.body)
+        gathers = _count_gathers(loop.var, body, analysis)
         if body.size - gathers >= gathers * OPERATIONS_PER_GATHER:
             return False
-    return bool(inner)
+        outside -= body.size
+    return bool(innermost) and outside < LONG_CHAIN and not survey.has_barriers
+
+
+def _count_gathers(counter: ir.Var, body: Survey, analysis: Analysis) -> int:
+    """Count the accesses that move on with a loop, and whose lanes are scattered."""
+    moving = {counter}
+
+    def moves(expr: ir.Expr) -> bool:
+        return any(isinstance(part, ir.Var) and part in moving for part in subexpressions([expr]))
+
+    for stmt in body.statements:
+        if isinstance(stmt, ir.Assign) and moves(stmt.value):
+            moving.add(stmt.var)
+    return sum(
+        analysis.stride(use.offset) is VARYING and moves(use.offset)
+        for use in (*body.statements, *body.operations)
+        if isinstance(use, ir.Load | ir.Store)
+    )
