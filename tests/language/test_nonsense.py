@@ -13,6 +13,7 @@ import pytest
 
 import crossqueue as xq
 from crossqueue import language
+from crossqueue.compiler import printing
 from crossqueue.compiler.frontend import calls
 from crossqueue.compiler.pipeline import translate
 from crossqueue.compiler.signature import ArrayType, ReductionType, ScalarType, Signature
@@ -144,3 +145,24 @@ def test_random_nonsense():
             faults[repr(error)] = text
     assert not faults, "\n".join(f"{error} for\n{text}" for error, text in faults.items())
     assert COUNT / 5 < accepted < COUNT * 4 / 5
+
+
+def test_no_function_repeats_its_argument():
+    """One that did would double the code at each level of a nest of calls."""
+    target, sizes = xq.devices("debug")[0]._target, {}
+    forms = [f"{name}({rest})" for name in set(FUNCTIONS) for rest in ("@", "@, k", "k, @")]
+    forms += [form for op in OPERATORS for form in (f"(@ {op} k)", f"(k {op} @)")]
+    for form in forms:
+        for start in ("k * 12345", "x[0] * 12345", "z + 12345"):
+            namespace = dict(NAMES)
+            body = f"y = {form.replace('@', f'({start})')}; total.combine(abs(y))"
+            text = f"@xq.kernel\ndef subject(i, x, n, z, k, total): {body}"
+            exec(text, namespace)
+            try:
+                signature = Signature(1, ARGUMENTS, local_size=(4,))
+                function = translate(namespace["subject"], signature, target).function
+            except xq.CompileError:
+                continue
+            sizes[body] = printing.text(function).count("12345")
+    assert len(sizes) > 300
+    assert [body for body, count in sizes.items() if count > 1] == []

@@ -286,7 +286,7 @@ def test_in_a_range_kernel(tmp_path, body, problem):
         ("if i.local_id(1) < 2:\n    «xq.barrier()»", "divergent"),
         ("if i.local_id(0):\n    return\n«xq.barrier()»", "divergent"),
         ("for k in range(i.local_id(1)):\n    «xq.barrier()»", "divergent"),
-        ("assert x[0]\nif i.global_id(1) % 2:\n    x[0] = «xq.group_reduce(1)»", "divergent"),
+        ("assert x[0]\nif i.local_id(1) % 2:\n    x[0] = «xq.group_reduce(1)»", "divergent"),
         ("v = «xq.group_reduce(1, 'mean')»", "is no op"),
         ("v = «xq.group_reduce(x[0] > 0)»", "int(v)"),
         ("v = «xq.group_scan(z, 'max')»", "can only sum"),

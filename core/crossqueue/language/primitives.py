@@ -19,11 +19,6 @@ def unfused(function: Callable[..., Any]) -> Func:
     return helper
 
 
-def rounded(value: Any) -> Any:
-    """Keep the outermost step of an expression from fusing, as in `rounded(a * b) + c`."""
-    return value
-
-
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     """Choose between two values without a branch, in the type that they promote to."""
     chosen = if_true if condition else if_false

@@ -1,6 +1,5 @@
 """Python's builtin functions, casts, and the primitives of the language's own libraries."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -93,7 +92,7 @@ def _len(_: Unit, value: Value, /) -> Value:
             return constant(len(value.items))
         case Array(shape=(extent, *_)):
             return integer(extent)
-        case Static(value=str() | range() as known):
+        case Static(value=str() as known):
             return constant(len(known))
     raise Refusal(f"{describe(value)} has no len() in a kernel", remedy_for(value))
 
@@ -227,12 +226,6 @@ def select(unit: Unit, chosen: Value, if_true: Value, if_false: Value, /) -> Num
     return arithmetic.choose(unit, condition(unit, holds), kind, a, b)
 
 
-def _rounded(_: Unit, value: Value) -> Value:
-    if isinstance(value, Scalar) and isinstance(value.real, ir.Binary) and value.kind.is_float:
-        return Scalar(value.kind, dataclasses.replace(value.real, exact=True))
-    return value
-
-
 def _mulhi(unit: Unit, left: Number, right: Number) -> Value:
     kind = kinds.join(left.kind, right.kind)
     return Scalar(kind, unit.binary("mulhi", operand(unit, left, kind), operand(unit, right, kind)))
@@ -265,7 +258,6 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     primitives.bitcast: bitcast,
     primitives.wrap: _wrap,
     primitives.select: select,
-    primitives.rounded: _rounded,
     primitives.mulhi: _mulhi,
     primitives.fma: _fma,
 }

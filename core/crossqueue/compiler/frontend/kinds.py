@@ -74,7 +74,6 @@ _KINDS |= {(name, True): Kind(name, True) for name in _PYTHON_TYPES}
 BOOL, INT, FLOAT, COMPLEX = (_KINDS[name, True] for name in _PYTHON_TYPES)
 STRONG_BOOL = _KINDS["bool", False]
 FLOAT32 = _KINDS["float32", False]
-FLOAT64 = _KINDS["float64", False]
 
 # Naming bfloat16's class would import its package.
 _BY_CLASS = {
