@@ -8,9 +8,9 @@ import textwrap
 import numpy as np
 import pytest
 import scipy.special
-from crossqueue.compiler.pipeline import compile_kernel
 
 import crossqueue as xq
+from crossqueue.compiler.pipeline import compile_kernel
 from crossqueue.compiler.signature import ArrayType, Signature
 from crossqueue.plugin import RAN_INLINE
 from crossqueue_host import api, hooks
@@ -189,6 +189,15 @@ def test_copies_and_fills_stop_at_their_ends(host, count):
         host.copy(second[1:-1], first[1:-1])
         expected = np.pad(np.full(count, value), 1)
         assert np.array_equal(first.numpy(), expected) and np.array_equal(second.numpy(), expected)
+
+
+@pytest.mark.parametrize("distance", [0, 1, 16, 31, 32, 4095])
+def test_copies_at_any_distance_within_a_page(host, distance):
+    memory = np.random.default_rng(0).integers(0, 256, 2**19, "uint8")
+    expected, target = memory.copy(), slice(2**18 + distance, 2**18 + distance + 100_001)
+    expected[target] = expected[:100_001]
+    host.copy(memory[target], memory[:100_001]).wait()
+    assert np.array_equal(memory, expected)
 
 
 def test_an_absurd_allocation_is_an_error(host):

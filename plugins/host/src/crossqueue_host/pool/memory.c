@@ -4,7 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { HUGE_PAGE_BYTES = 2 << 20, PIECE_BYTES = 16 << 10 };
+enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
+enum { PIECE_BYTES = 16 << 10, SHORT_RUN_BYTES = 1024 };
 enum { BYTES_SLOT, DESTINATION_SLOT, SOURCE_SLOT, SLOTS };
 
 void *xqh_allocate(size_t bytes) {
@@ -37,9 +38,19 @@ static char *place(const uint64_t *slots, int slot, int64_t piece) {
     return (char *)(uintptr_t)slots[slot] + piece * PIECE_BYTES;
 }
 
+/* glibc copies a long run with `rep movsb`, which is ten times slower on AMD's processors where the
+ * destination lies just after the source within a page. A short run it copies with vectors. The
+ * pointer keeps the compiler from putting that same instruction in place of the call. */
+static void *(*const volatile library_copy)(void *, const void *, size_t) = memcpy;
+
 static void copy_pieces(const uint64_t *slots, int64_t first, int64_t last) {
-    memcpy(place(slots, DESTINATION_SLOT, first), place(slots, SOURCE_SLOT, first),
-           bytes_in(slots, first, last));
+    char *destination = place(slots, DESTINATION_SLOT, first);
+    const char *source = place(slots, SOURCE_SLOT, first);
+    int64_t bytes = (int64_t)bytes_in(slots, first, last);
+    uint64_t distance = (slots[DESTINATION_SLOT] - slots[SOURCE_SLOT]) % PAGE_BYTES;
+    int64_t run = distance > 0 && distance < 32 ? SHORT_RUN_BYTES : bytes;
+    for (int64_t done = 0; done < bytes; done += run)
+        library_copy(destination + done, source + done, (size_t)smaller(run, bytes - done));
 }
 
 static void fill_pieces(const uint64_t *slots, int64_t first, int64_t last) {
