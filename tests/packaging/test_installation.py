@@ -104,3 +104,7 @@ def test_the_core_runs_alone_and_the_host_adds_no_vendors_package(environment, c
     listed = json.loads(python.pip("list", "--format=json"))
     names = {entry["name"].lower().replace("_", "-") for entry in listed}
     assert names - OF_RICH == {"crossqueue", "crossqueue-host", *DEPENDENCIES}
+
+    # The front end reads Python's own syntax trees, which change from version to version.
+    python.install("pytest")
+    python.run("pytest", "--pyargs", "crossqueue.testing", "--device", "host", "-k", "language")

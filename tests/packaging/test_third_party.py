@@ -60,13 +60,10 @@ def ls(python):
 
 
 def test_it_passes_the_conformance_suite_and_its_gaps_are_reported(toy, python):
-    # These two test CpuTarget, which the host backend's run covers, and take most of the time.
-    subset = ["-k", "not test_random_kernels and not test_language"]
-    output = python(
-        toy, "-m", "pytest", "--pyargs", "crossqueue.testing", "--device", "toy", *subset
-    )
+    suite = ["-m", "pytest", "--pyargs", "crossqueue.testing", "--device", "toy"]
+    output = python(toy, *suite, CROSSQUEUE_TEST_KERNELS="5")
     assert "devices: toy:0 (Toy accelerator)" in output
-    assert int(re.findall(r"(\d+) passed", output)[-1]) > 100
+    assert int(re.findall(r"(\d+) passed", output)[-1]) > 200
     assert "toy:0 declares that it lacks large_ranges" in output.partition("declared gaps")[2]
 
 
