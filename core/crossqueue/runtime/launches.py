@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from crossqueue.compiler.signature import SLOT_BYTES
 from crossqueue.plugin.drivers import Launch, Location, Parameter
 from crossqueue.runtime import foreign
 from crossqueue.runtime._native import Call, Mode, View
@@ -42,6 +41,8 @@ def kernel_work(call: Call, place: Place) -> Work:
 
 
 def _describe(call: Call, views: dict[int, View], trailing: list[int], place: Place) -> Launch:
+    from crossqueue.compiler.signature import SLOT_BYTES  # See `signatures`.
+
     arguments = call.arguments(tuple(trailing))
     count = len(arguments) // SLOT_BYTES
     locations = {slot: location(placed(view, place), place) for slot, view in views.items()}

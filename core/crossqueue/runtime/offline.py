@@ -11,7 +11,7 @@ from crossqueue.language.kernel import Kernel
 from crossqueue.plugin import discovery
 from crossqueue.runtime import _native, foreign
 from crossqueue.runtime.selection import choose
-from crossqueue.runtime.specialise import Packer, compile_for, signature_of
+from crossqueue.runtime.specialise import Packer, compile_for
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ def compile(
         except BackendUnavailableError as error:
             raise BackendUnavailableError(f"cannot compile for {name}: {error}") from None
         target = plugin.call("get_target", arch=None if arch is None else str(arch).strip().lower())
+    from crossqueue.runtime.signatures import signature_of
+
     signature = signature_of(*_ExamplePacker()._pack(size, kernel, example_args))
     code = compile_for(kernel, signature, target, listing=True).code
     return Compilation(

@@ -3,39 +3,30 @@
 from __future__ import annotations
 
 import os
-import struct
 import threading
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from crossqueue.compiler.compiled import CompiledKernel
-from crossqueue.compiler.signature import (
-    ArgumentType,
-    ArrayType,
-    ConstType,
-    ReductionType,
-    ScalarType,
-    Signature,
-    TupleType,
-)
 from crossqueue.compiler.target import Target
 from crossqueue.errors import ArgumentError
 from crossqueue.language.kernel import Kernel
-from crossqueue.language.launching import OPERATIONS
 from crossqueue.runtime import _native, foreign, forking, trace
-from crossqueue.runtime._native import Mode, Specialisation, Tag, Trait, View, dtype_of
+from crossqueue.runtime._native import Mode, Specialisation, View
 from crossqueue.runtime.lane import Lane
 from crossqueue.runtime.ownership import Key, Owned
 from crossqueue.runtime.place import Place
+
+if TYPE_CHECKING:
+    from crossqueue.compiler.signature import Signature
 
 BOUNDS_VARIABLE = "CROSSQUEUE_CHECK_BOUNDS"
 MAX_SPECIALISATIONS = 1024
 """For one kernel. Past it the oldest is dropped, and would come back from the cache."""
 _MAX_CONSTANT_DEPTH = 8
 
-_HEADER = struct.Struct("=QB???3I")
 _lock = threading.RLock()
 
 
@@ -75,6 +66,8 @@ class Packer(_native.QueueBase):
     def _specialise(
         self, kernel: Kernel, key: Hashable, packed: bytes, constants: list[object]
     ) -> Specialisation:
+        from crossqueue.runtime.signatures import reduces, signature_of
+
         place = self._place
         place.check()
         signature = signature_of(packed, constants)
@@ -86,7 +79,7 @@ class Packer(_native.QueueBase):
                 if loaded is None:
                     loaded = place.programs[compiled.key] = Loaded(place, compiled)
                     place.recent.append(loaded)
-                code = Specialisation(compiled, loaded, _reduces(signature.arguments))
+                code = Specialisation(compiled, loaded, reduces(signature.arguments))
                 if len(kernel.specialisations) >= MAX_SPECIALISATIONS:
                     oldest = next(iter(kernel.specialisations.copy()))
                     kernel.specialisations.pop(oldest, None)
@@ -119,48 +112,6 @@ def compile_for(
         raise ArgumentError(f"{BOUNDS_VARIABLE} is 1 or 0, not {value!r}")
     check = value in ("1", "true", "yes", "on")
     return compile_kernel(kernel, signature, target, check_bounds=check, listing=listing)
-
-
-def signature_of(packed: bytes, constants: list[object]) -> Signature:
-    """Read the key that the launch path made."""
-    _, ndim, tuple_index, grouped, small, *local = _HEADER.unpack_from(packed)
-    entries = struct.iter_unpack("4B", packed[_HEADER.size :])
-    values = iter(constants)
-    arguments = tuple(_argument(entry, entries, values) for entry in entries)
-    return Signature(ndim, arguments, tuple_index, tuple(local[:ndim]) if grouped else None, small)
-
-
-def _argument(
-    entry: tuple[int, ...], entries: Iterator[tuple[int, ...]], constants: Iterator[Any]
-) -> ArgumentType:
-    tag, first, second, traits = entry
-    match tag:
-        case Tag.WEAK | Tag.STRONG:
-            return ScalarType(dtype_of(first), weak=tag == Tag.WEAK)
-        case Tag.CONSTANT:
-            return ConstType(next(constants))
-        case Tag.REDUCTION:
-            return ReductionType(dtype_of(first), OPERATIONS[second])
-        case Tag.TUPLE:
-            cls = next(constants)
-            items = [_argument(next(entries), entries, constants) for _ in range(first)]
-            return TupleType(tuple(items), cls)
-    return ArrayType(
-        dtype_of(first),
-        ndim=second,
-        layout="contiguous" if traits & Trait.CONTIGUOUS else (
-            "rows" if traits & Trait.ROWS else "strided"
-        ),
-        aligned=bool(traits & Trait.ALIGNED),
-        overlaps=bool(traits & Trait.OVERLAPS),
-    )  # fmt: skip
-
-
-def _reduces(arguments: tuple[ArgumentType, ...]) -> bool:
-    return any(
-        isinstance(each, ReductionType) or (isinstance(each, TupleType) and _reduces(each.items))
-        for each in arguments
-    )
 
 
 def _identity(value: object, depth: int) -> tuple[object, object]:

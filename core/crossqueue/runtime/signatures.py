@@ -1,0 +1,64 @@
+"""From the launch path's key to the compiler's signature.
+
+The first compilation imports this, so that importing crossqueue does not pay for these types.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from crossqueue.compiler.signature import (
+    ArgumentType,
+    ArrayType,
+    ConstType,
+    ReductionType,
+    ScalarType,
+    Signature,
+    TupleType,
+)
+from crossqueue.language.launching import OPERATIONS
+from crossqueue.runtime._native import Tag, Trait, dtype_of
+
+_HEADER = struct.Struct("=QB???3I")
+
+
+def signature_of(packed: bytes, constants: list[object]) -> Signature:
+    """Read the key that the launch path made."""
+    _, ndim, tuple_index, grouped, small, *local = _HEADER.unpack_from(packed)
+    entries = struct.iter_unpack("4B", packed[_HEADER.size :])
+    values = iter(constants)
+    arguments = tuple(_argument(entry, entries, values) for entry in entries)
+    return Signature(ndim, arguments, tuple_index, tuple(local[:ndim]) if grouped else None, small)
+
+
+def _argument(
+    entry: tuple[int, ...], entries: Iterator[tuple[int, ...]], constants: Iterator[Any]
+) -> ArgumentType:
+    tag, first, second, traits = entry
+    match tag:
+        case Tag.WEAK | Tag.STRONG:
+            return ScalarType(dtype_of(first), weak=tag == Tag.WEAK)
+        case Tag.CONSTANT:
+            return ConstType(next(constants))
+        case Tag.REDUCTION:
+            return ReductionType(dtype_of(first), OPERATIONS[second])
+        case Tag.TUPLE:
+            cls = next(constants)
+            items = [_argument(next(entries), entries, constants) for _ in range(first)]
+            return TupleType(tuple(items), cls)
+    return ArrayType(
+        dtype_of(first),
+        ndim=second,
+        layout="contiguous" if traits & Trait.CONTIGUOUS else (
+            "rows" if traits & Trait.ROWS else "strided"
+        ),
+        aligned=bool(traits & Trait.ALIGNED),
+        overlaps=bool(traits & Trait.OVERLAPS),
+    )  # fmt: skip
+
+
+def reduces(arguments: tuple[ArgumentType, ...]) -> bool:
+    return any(
+        isinstance(each, ReductionType) or (isinstance(each, TupleType) and reduces(each.items))
+        for each in arguments
+    )
