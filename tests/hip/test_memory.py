@@ -11,7 +11,7 @@ import crossqueue as xq
 pytestmark = pytest.mark.backend("hip")
 
 N = 1000
-CPU, ROCM = 1, 10
+CPU, ROCM, ROCM_HOST = 1, 10, 11
 Memory = bindings.hipMemoryType
 
 
@@ -25,6 +25,14 @@ def read(hip, pointer, stream):
     hip.MemcpyAsync(result, pointer, result.nbytes, bindings.hipMemcpyKind(4), stream)
     hip.StreamSynchronize(stream)
     return result
+
+
+def words_of(capsule):
+    """Give a DLTensor, which starts with its address and its device."""
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p
+    )
+    return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
 
 
 @pytest.mark.parametrize(
@@ -126,10 +134,24 @@ def test_an_export_makes_the_consumers_stream_wait(hip, queue, stream, gate, con
     assert gate.is_closed
     gate.open_soon()
     assert (read(hip, pointer, number or 0) == 2).all()
-    address = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    assert address(capsule, b"dltensor")[0] == pointer
+    assert words_of(capsule)[0] == pointer
+
+
+def test_others_pinned_memory_is_a_kernels_argument(hip, queue):
+    data = np.ctypeslib.as_array((ctypes.c_int32 * N).from_address(int(hip.HostMalloc(4 * N, 0))))
+    data[:] = 1
+
+    class Pinned:
+        def __dlpack_device__(self):
+            return ROCM_HOST, 0
+
+        def __dlpack__(self):
+            capsule = data.__dlpack__()
+            words_of(capsule)[1] = ROCM_HOST
+            return capsule
+
+    queue.parallel_for(N, increment, Pinned()).wait()
+    assert (data == 2).all()
 
 
 class Producer:

@@ -1,4 +1,4 @@
-"""`build_program` from HIP C++ and from code objects, and modules that others loaded."""
+"""`build_program` from HIP C++ and from code objects, modules that others loaded, and ocml."""
 
 import struct
 
@@ -114,6 +114,9 @@ def test_launches_that_do_not_fit_are_refused(queue, code_object):
     ]:
         with pytest.raises(xq.Error, match=message):
             queue.parallel_for(size, program["reverse"], *arguments)
+    # A code object does not say whether a scalar is an integer or a float.
+    with pytest.raises(xq.ArgumentError, match="argument 3.*NumPy scalar"):
+        queue.parallel_for(64, program["scale"], x, np.int8(0), 2, np.int64(64))
     check_scale(queue, program["scale"])
 
 
@@ -145,3 +148,19 @@ def test_bad_code_and_options_are_refused(queue, arch, code_object):
     ]:
         with pytest.raises((xq.CompileError, xq.ArgumentError), match=message):
             xq.build_program(queue.context, code, **options)
+
+
+def test_device_libraries_can_be_called(queue):
+    lane = xq.extern("__ockl_lane_u32", np.uint32)
+    cospi = xq.extern("__ocml_cospi_f32", np.float32, np.float32)
+
+    @xq.kernel
+    def kernel(item, lanes, x):
+        i = item.global_id(0)
+        lanes[i] = lane()
+        x[i] = cospi(np.float32(i))
+
+    lanes, x = queue.empty(128, "uint32"), queue.empty(128, "float32")
+    queue.parallel_for(xq.NDRange(128, 128), kernel, lanes, x)
+    np.testing.assert_array_equal(lanes.numpy(), np.arange(128) % queue.device.subgroup_size)
+    assert x.numpy().tolist() == [1, -1] * 64

@@ -152,20 +152,3 @@ def test_the_device_libraries_find_each_of_their_constants(arch):
         library = codegen.binding().parse_bitcode(Path(rocm.device_library(name)).read_bytes())
         wanted = [each.name for each in library.global_variables if each.is_declaration]
         assert wanted and [each for each in wanted if f"@{each} = " not in defined] == []
-
-
-@pytest.mark.backend("hip")
-def test_device_libraries_can_be_called(queue):
-    lane = xq.extern("__ockl_lane_u32", np.uint32)
-    cospi = xq.extern("__ocml_cospi_f32", np.float32, np.float32)
-
-    @xq.kernel
-    def kernel(item, lanes, x):
-        i = item.global_id(0)
-        lanes[i] = lane()
-        x[i] = cospi(np.float32(i))
-
-    lanes, x = queue.empty(128, "uint32"), queue.empty(128, "float32")
-    queue.parallel_for(xq.NDRange(128, 128), kernel, lanes, x)
-    np.testing.assert_array_equal(lanes.numpy(), np.arange(128) % queue.device.subgroup_size)
-    assert x.numpy().tolist() == [1, -1] * 64
