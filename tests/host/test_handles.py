@@ -16,6 +16,8 @@ from crossqueue.runtime import ownership
 from crossqueue_host import handles, hooks
 from crossqueue_host.context import HostContext
 
+pytestmark = pytest.mark.backend("host")
+
 KINDS = ["context", "queue", "event", "program"]
 MAKERS = {
     "platform": xq.make_platform,

@@ -1,9 +1,14 @@
 """Shared libraries as programs."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import crossqueue as xq
+
+pytestmark = pytest.mark.backend("host")
 
 WRITES_A_NUMBER = """
 const char answer_parameters[] = "pointer";
@@ -87,3 +92,9 @@ def test_bad_libraries_are_refused(host, library, compile_library):
         xq.build_program(host.context, library, language="cuda")
     with pytest.raises(xq.ArgumentError, match="-O3"):
         xq.build_program(host.context, library, options=["-O3"])
+
+
+@pytest.mark.parametrize("name", ["host_blas", "host_library"])
+def test_the_examples_that_call_native_code(name, capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / f"docs/examples/{name}.py"))
+    assert "with NumPy" in capsys.readouterr().out

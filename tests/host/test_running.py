@@ -15,6 +15,8 @@ from crossqueue.compiler.signature import ArrayType, Signature
 from crossqueue.plugin import RAN_INLINE
 from crossqueue_host import api, hooks
 
+pytestmark = pytest.mark.backend("host")
+
 PRELUDE = """
 import os, pathlib, signal, threading, time
 import numpy as np
@@ -43,7 +45,8 @@ def run(tmp_path, body, threads=""):
     script = tmp_path / "script.py"
     script.write_text(PRELUDE + textwrap.dedent(body))
     environment = os.environ | {"CROSSQUEUE_NUM_THREADS": threads}
-    command = [sys.executable, script]
+    # From 3.12 on, Python warns of any fork in a process that has threads.
+    command = [sys.executable, "-W", "ignore:This process", script]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=100)
 
 
