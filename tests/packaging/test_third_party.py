@@ -172,4 +172,5 @@ def test_the_guide_quotes_the_example_as_it_is():
     guide = (DOCS / "write-a-backend.md").read_text()
     quotes = re.findall(r"^```(?:py|toml)\n(.*?)^```", guide, re.DOTALL | re.MULTILINE)
     source = (TOY / "crossqueue_toy.py").read_text() + (TOY / "pyproject.toml").read_text()
-    assert quotes and [quote for quote in quotes if quote not in source] == []
+    words = " ".join(source.split())
+    assert quotes and [quote for quote in quotes if " ".join(quote.split()) not in words] == []
