@@ -16,9 +16,10 @@ import pytest
 
 import crossqueue as xq
 
-# JAX would take most of the GPU's memory. Streams that share a hardware channel wait for each
-# other, which would hide a missing dependency.
+# JAX would take most of the GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Streams that share a hardware channel can wait for each other, which would hide a missing
+# dependency. More channels make a context slower to create, so scripts do without them.
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
 # Spins until flags[0] is set. After five seconds it gives up, and sets flags[1].
@@ -45,6 +46,12 @@ again:
     ret;
 }
 """
+
+
+def imported(name):
+    module = pytest.importorskip(name)
+    gc.freeze()  # The tests collect often, and these libraries have a great many objects.
+    return module
 
 
 class Driver:
@@ -200,7 +207,8 @@ def run_script(tmp_path):
     def run(source, **environment):
         script = tmp_path / "script.py"
         script.write_text(textwrap.dedent(source))
-        inherited = {k: v for k, v in os.environ.items() if not k.endswith("DEVICE_SELECTOR")}
+        dropped = "DEVICE_SELECTOR", "MAX_CONNECTIONS"
+        inherited = {k: v for k, v in os.environ.items() if not k.endswith(dropped)}
         result = subprocess.run(
             [sys.executable, script],
             env=inherited | environment,
@@ -240,14 +248,14 @@ def explain(run_script):
 
 @pytest.fixture(scope="session")
 def torch():
-    return pytest.importorskip("torch")
+    return imported("torch")
 
 
 @pytest.fixture(scope="session")
 def cupy():
-    return pytest.importorskip("cupy")
+    return imported("cupy")
 
 
 @pytest.fixture(scope="session")
 def jax():
-    return pytest.importorskip("jax")
+    return imported("jax")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -230,3 +231,26 @@ def test_the_primary_context_is_retained_late_and_once(device, run_script):
         import os
         os._exit(0)
     """)
+
+
+def test_threads_take_turns_on_one_stream(queue):
+    x = queue.zeros(8, "float64")
+    inside, overlaps = [], []
+
+    def command(ih):
+        inside.append(None)
+        time.sleep(0)
+        overlaps.append(len(inside) > 1)
+        inside.pop()
+
+    def submit(_):
+        # Each thread has its own wrapper, so only the stream itself keeps them apart.
+        own = xq.make_queue("cuda", xq.get_native(queue), async_handler=lambda errors: None)
+        for _ in range(200):
+            own.parallel_for(8, double, x)
+            own.native_command(command)
+        own.wait()
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(submit, range(6)))
+    assert overlaps == [False] * 1200

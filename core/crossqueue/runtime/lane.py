@@ -203,13 +203,16 @@ def busy() -> list[Lane]:
 @housekeeper.chore
 def sweep_all() -> bool:
     """Let go of what ended commands kept alive, even if the user never calls again."""
-    for lane in busy():
+    lanes = busy()
+    for lane in lanes:
         # Whoever waits for the lane next will meet the same error.
         with contextlib.suppress(Exception):
-            if not lane.place.is_gone():
+            # Each call into a driver passes the GIL to and fro, which a busy submitter would feel.
+            if not lane.is_hurried() and not lane.place.is_gone():
                 lane.place.driver.prepare_thread()
                 lane.sweep()
-    return bool(_native.busy_lanes)
+    # One more round spares a loop of launches and waits from waking the housekeeper each time.
+    return bool(lanes or _native.busy_lanes)
 
 
 def _before_fork() -> None:

@@ -60,6 +60,11 @@ cdef inline int64_t now_ns() noexcept nogil:
     return clock.tv_sec * 1_000_000_000LL + clock.tv_nsec
 
 
+# A yield can return late. It is worth that only where the work that is awaited may need this
+# processor.
+cdef bint _few_processors = len(os.sched_getaffinity(0)) <= 4
+
+
 cdef int poll_event(Calls *calls, void *event, int64_t timeout, int64_t spin) noexcept nogil:
     """A vendor's own blocking wait cannot be interrupted, so spin, and then sleep in snatches."""
     cdef int status = calls.query(event)
@@ -74,7 +79,7 @@ cdef int poll_event(Calls *calls, void *event, int64_t timeout, int64_t spin) no
         if waited > spin:
             pause.tv_nsec = min(max(waited >> 6, 10_000), 500_000)
             nanosleep(&pause, NULL)
-        elif waited > 20_000:
+        elif waited > 20_000 and _few_processors:
             sched_yield()
         status = calls.query(event)
         waited = now_ns() - start
@@ -257,6 +262,7 @@ cdef class Lane:
     cdef Step checkpoint
     cdef int64_t polled
     cdef uint64_t issued
+    cdef uint64_t seen
     cdef int unmarked
     cdef bint listed
     cdef void *handle
@@ -265,6 +271,8 @@ cdef class Lane:
     cdef PyThread_type_lock lock
     cdef unsigned long holder
     cdef int depth
+    cdef int waiting
+    cdef bint locked
 
     def __cinit__(self):
         self.lock = PyThread_allocate_lock()
@@ -298,29 +306,38 @@ cdef class Lane:
     def forget_parent(self):
         """In a forked child: the lock's holder may not exist here."""
         self.lock = PyThread_allocate_lock()
-        self.depth = 0
+        self.depth = self.waiting = 0
+        self.locked = False
         self.listed = False
         self.stale = True
 
+    # The GIL guards `depth`, so `lock` is touched only while another thread waits for the lane.
+
     cdef inline bint try_lock(self) noexcept:
         cdef unsigned long me = PyThread_get_thread_ident()
-        if self.depth == 0 or self.holder != me:
-            if not PyThread_acquire_lock(self.lock, NOWAIT_LOCK):
-                return False
-            self.holder = me
+        if self.holder != me if self.depth != 0 else self.waiting != 0:
+            return False
+        self.holder = me
         self.depth += 1
         return True
 
     cdef inline void take_lock(self) noexcept:
-        if not self.try_lock():
-            with nogil:
-                PyThread_acquire_lock(self.lock, WAIT_LOCK)
-            self.holder = PyThread_get_thread_ident()
-            self.depth = 1
+        if self.try_lock():
+            return
+        if self.waiting == 0 and not self.locked:
+            self.locked = PyThread_acquire_lock(self.lock, NOWAIT_LOCK)  # for the holder
+        self.waiting += 1
+        with nogil:
+            PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        self.waiting -= 1
+        self.locked = True
+        self.holder = PyThread_get_thread_ident()
+        self.depth = 1
 
     cdef inline void unlock(self) noexcept:
         self.depth -= 1
-        if self.depth == 0:
+        if self.depth == 0 and self.locked:
+            self.locked = False
             PyThread_release_lock(self.lock)
 
     def __enter__(self):
@@ -540,6 +557,12 @@ cdef class Lane:
         while self.first_marked is not self.last_marked and self.reach(self.first_marked, 0, 0):
             pass
         return 0
+
+    def is_hurried(self):
+        """Say whether, since the last call, so much was submitted that `keep_up` sufficed."""
+        cdef uint64_t since = self.issued - self.seen
+        self.seen = self.issued
+        return since > 4 * MARK_EVERY
 
     def sweep(self):
         """Retire what has ended without blocking, and leave the busy set if nothing is left."""
