@@ -1,13 +1,17 @@
 """A kernel that is ready to load, with all that the runtime must know of it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from crossqueue.compiler.signature import Signature
 from crossqueue.compiler.target import Code
 from crossqueue.errors import KernelError
 from crossqueue.language.kernel import Kernel
+
+if TYPE_CHECKING:
+    from crossqueue.compiler.signature import Signature
 
 MISSING = object()
 
