@@ -18,7 +18,8 @@ demo: .venv/core $(addprefix .venv/plugin-,$(PRESENT))
 	crossqueue demo
 
 test: setup
-	python -m pytest -q --pyargs crossqueue.testing --require $(REQUIRE)
+	PYTHONPATH=tests python -m pytest -q --pyargs crossqueue.testing --require $(REQUIRE) \
+		-p recording --recompile tests/cuda/assemble.py
 	python -m pytest -q tests --require $(REQUIRE)
 
 lint: setup
