@@ -48,6 +48,7 @@ RACES = {
 FIRST_CALLS = ("first call of a process's first kernel", "first call of a later kernel")
 SCALED = {"nbody": "N-body, 2^14 float32", "mandelbrot": "Mandelbrot, 1024² float64"}
 SCALED_THREADS = 16
+MAX_LOAD = 0.15
 SETTLE_SECONDS = 0.02
 """Long enough for the last contender's threads to stop spinning."""
 SAMPLE_SECONDS = 0.03
@@ -310,6 +311,12 @@ OTHER_ROWS = {
 }
 
 
+def others_seconds():
+    """Give the processor time that all other programs have had, up to a constant."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
 def measure(works, rounds, folder):
     contenders, missing = {OURS: load(OURS, folder)}, {}
     for peer in PEERS:
@@ -320,7 +327,7 @@ def measure(works, rounds, folder):
     for package in ("crossqueue", "crossqueue_host"):
         # pip gives a package its bytecode, unless the install is editable.
         compileall.compile_dir(importlib.import_module(package).__path__[0], quiet=2)
-    rows = []
+    rows, start, others = [], time.perf_counter(), others_seconds()
     for work in works:
         print(f"measuring {work}", file=sys.stderr)
         if work in RACES:
@@ -330,7 +337,8 @@ def measure(works, rounds, folder):
             rows += OTHER_ROWS[work](contenders, folder)
     processors = len(os.sched_getaffinity(0))
     machine = f"{xq.Queue('host').device.name}, {processors} processors, {platform.machine()}"
-    return {"machine": machine, "rows": rows, "missing": missing}
+    busy = max(0, others_seconds() - others) / (time.perf_counter() - start)
+    return {"machine": machine, "load": busy, "rows": rows, "missing": missing}
 
 
 def show(report):
@@ -344,6 +352,11 @@ def show(report):
         lines.append([line["title"], *cells, line["result"], line["target"], line["verdict"]])
     for line in lines:
         print(f"| {' | '.join(line)} |")
+    if report["load"] > MAX_LOAD:
+        print(
+            f"\nOther programs kept {report['load']:.1f} processors busy meanwhile. That slows "
+            "OpenMP and Numba most, so run this again on an idle machine."
+        )
     for peer, reason in report["missing"].items():
         print(f"\n{peer} was not measured ({reason}).")
 
