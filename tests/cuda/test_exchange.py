@@ -284,3 +284,26 @@ def test_dropping_an_export_stalls_no_command(queue, stream, gate):
     time.sleep(0.05)
     queue.fill(y, 1).wait()
     assert gate.closed
+
+
+def test_a_copy_follows_another_queues_write_and_is_followed(device, queue, gate):
+    writer = xq.Queue(device)
+    x, y, z = (queue.zeros(N, "int32", kind=kind) for kind in ("device", "host", "device"))
+    queue.wait()
+    gate.hold(xq.get_native(writer))
+    writer.fill(x, 4)
+    queue.copy(y, x)
+    queue.copy(z[1:], y[:-1])
+    gate.open_soon()
+    assert z.numpy().tolist() == [0] + [4] * (N - 1)
+
+
+def test_copies_between_views_agree_with_numpy(queue):
+    expected = np.arange(N, dtype="int32").reshape(8, 8)
+    x = queue.array(expected)
+    for to, start in [np.s_[:4, 4:], np.s_[1:, :-1], np.s_[:-1, 1:], np.s_[0, 7], np.s_[2:2, 5:5]]:
+        queue.copy(x[to], x[start])
+        expected[to] = expected[start].copy()
+        np.testing.assert_array_equal(x.numpy(), expected)
+    with pytest.raises(xq.ArgumentError, match="shapes and dtypes"):
+        queue.copy(x[:2], x[4:6].reshape(8, 2))

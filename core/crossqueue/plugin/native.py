@@ -43,4 +43,7 @@ class NativeCalls:
     set_current: int = 0
     """With `get_current`: `(uintptr_t value)`."""
     current: int = 0
-    """The value that must be current on the thread during `launch` and `record`."""
+    """The value that must be current on the thread during `launch`, `copy` and `record`."""
+    copy: int = 0
+    """Optional: `(void *destination, void *source, size_t bytes, void *queue)`, for memory of the
+    queue's own context."""

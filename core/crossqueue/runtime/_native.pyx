@@ -61,6 +61,7 @@ cdef extern from "sched.h":
     int sched_yield() nogil
 
 include "native/interrupts.pxi"
+include "native/calls.pxi"
 include "native/timeline.pxi"
 include "native/memory.pxi"
 include "native/dlpack.pxi"

@@ -129,6 +129,8 @@ class Queue(Packer):
     def copy(self, dst: Any, src: Any, *, depends_on: DependsOn = None) -> Event:
         """Copy between arrays or buffers of one shape and dtype, wherever they are."""
         destination, source = self._view(dst), self._view(src)
+        if (event := self._copy_directly(destination, source, depends_on)) is not None:
+            return event
         work = transfers.copy_work(self._place, destination, source)
         writes = transfers.pending_writes(source) if source._ledger is None else []
         return self._submit(work, steps_of(depends_on) + writes)

@@ -340,7 +340,7 @@ cdef class QueueBase:
             extras = None
         if self._direct and packed.ordered and not code.reports:
             lane = <Lane>self._lanes[0] if self._order != 0 else <Lane>self._spare_lane()
-            if is_open(lane, code):
+            if code.scratch_bytes <= lane.scratch_bytes and is_open(lane):
                 if lane.tail is not None:
                     lane._keep_up()
                 step = Step.__new__(Step)
@@ -379,19 +379,84 @@ cdef class QueueBase:
                 lane._retire(step)
         finally:
             if step.state == ISSUED:
-                if not lane.listed:
-                    lane.enlist()
-                if lane.exposed or lane.unmarked >= MARK_EVERY:
-                    lane._mark_tail(None)
+                lane.look_after()
         return True
 
+    def _copy_directly(self, View destination, View source, depends_on):
+        """Copy a run of bytes between two arrays at once, or give None to use the scheduler."""
+        cdef Lane lane = <Lane>self._lanes[0]
+        if lane.calls.copy == NULL or not self._direct or self._order == 0:
+            return None
+        cdef size_t nbytes = plain_copy_bytes(destination, source, self._place)
+        if nbytes == 0 or not is_open(lane):
+            return None
+        if lane.tail is not None:
+            lane._keep_up()
+        cdef Storage to = destination._storage, start = source._storage
+        cdef Step step = Step.__new__(Step)
+        step.keep = to, start
+        step.order = self._order
+        if not lane.try_lock():
+            return None
+        try:
+            lane.make_way()
+            if not (is_clear(self._frontier.last, lane) and are_clear(depends_on, lane)
+                    and is_clear(to.birth, lane) and is_clear(start.birth, lane)
+                    and start.writes.is_clear(lane)):
+                return None
+            lane.append(step)
+            to.writes.add(step)
+            self._frontier.add(step)
+            try:
+                copy_natively(
+                    lane, to.handle + destination._offset, start.handle + source._offset, nbytes)
+            finally:
+                if step.state == ISSUED:
+                    lane.look_after()
+        finally:
+            lane.unlock()
+        return event_of(step, self._place)
 
-cdef inline bint is_open(Lane lane, Specialisation code) except -1:
+
+cdef size_t plain_copy_bytes(View destination, View source, Space place) noexcept:
+    """Give the size of a copy between like arrays of a place, in C order and apart, or else 0."""
+    cdef Storage to = destination._storage, start = source._storage
+    cdef Layout *layout = &source.layout
+    cdef int64_t low, high
+    if to is None or start is None or to.place is not place or start.place is not place:
+        return 0
+    if to.readonly or destination._mode != 0 or source._mode != 0:
+        return 0
+    if destination.layout.code != layout.code or destination.layout.ndim != layout.ndim:
+        return 0
+    if memcmp(destination.layout.shape, layout.shape, layout.ndim * sizeof(int64_t)) != 0:
+        return 0
+    if not (is_contiguous(&destination.layout) and is_contiguous(layout)):
+        return 0
+    find_span(layout, &low, &high)
+    cdef int64_t gap = (to.handle + destination._offset) - (start.handle + source._offset)
+    return high if gap >= high or -gap >= high else 0
+
+
+cdef int copy_natively(Lane lane, uintptr_t to, uintptr_t start, size_t nbytes) except -1:
+    cdef uintptr_t earlier
+    cdef int status
+    with nogil:
+        status = enter_context(&lane.calls, &earlier)
+        if status == 0:
+            status = lane.calls.copy(to, start, nbytes, lane.handle)
+            status = leave_context(&lane.calls, earlier, status)
+    if status != 0:
+        lane.fail("copy", status)
+    return 0
+
+
+cdef inline bint is_open(Lane lane) except -1:
     if lane.calls.launch == NULL or lane.stale or lane.place.fault is not None:
         return False
     if lane.thread != 0 and lane.thread != <unsigned long>PyThread_get_thread_ident():
         return False
-    return code.scratch_bytes <= lane.scratch_bytes and not (lane.exposed and lane._capturing())
+    return not (lane.exposed and lane._capturing())
 
 
 cdef inline bint are_clear(events, Lane lane) noexcept:

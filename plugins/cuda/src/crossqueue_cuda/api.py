@@ -70,6 +70,7 @@ _START_REMEDIES = {
 
 _NATIVE_NAMES = {
     "launch": "cuLaunchKernel",
+    "copy": "cuMemcpyAsync",
     "record": "cuEventRecord",
     "query": "cuEventQuery",
     "is_capturing": "cuStreamIsCapturing",
