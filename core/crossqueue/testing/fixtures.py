@@ -33,6 +33,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+# Intel's driver moves shared memory in a handler of SIGSEGV, which pytest's own must not replace.
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     for line in (
         "needs(*names): the test needs these features, hooks, or names in `BackendInfo.lacks`",
