@@ -9,6 +9,11 @@ import pytest
 HERE = Path(__file__).parent
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("backend") and "ZE_RIG" not in os.environ:
+        pytest.skip("it needs the Level Zero rigs: run tests/rigs/level_zero/check")
+
+
 @pytest.fixture(scope="session")
 def ze():
     """Level Zero as another library sees it."""

@@ -29,7 +29,9 @@ def explain(run_python):
     """Give the reason that Level Zero cannot be used, once the host has been seen to work."""
 
     def run(prelude="", **variables):
-        result = run_python(prelude + OPEN_QUEUE, CROSSQUEUE_DEVICE_SELECTOR="*:*;!hip:*", **variables)
+        result = run_python(
+            prelude + OPEN_QUEUE, CROSSQUEUE_DEVICE_SELECTOR="*:*;!hip:*", **variables
+        )
         assert result.returncode == 0, result.stderr
         assert result.stdout.endswith("\nhost\n")
         return result.stdout

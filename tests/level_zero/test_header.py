@@ -5,7 +5,10 @@ import re
 import subprocess
 
 import pytest
+
 from crossqueue_level_zero import api, header
+
+pytestmark = pytest.mark.backend("level_zero")
 
 STRUCTURES = [
     value

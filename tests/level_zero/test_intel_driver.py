@@ -138,3 +138,19 @@ print(*sizes)
     # Nothing runs, so the sign is the emulation's code, which the same module otherwise lacks.
     exact, approximate = map(int, result.stdout.split())
     assert exact > 1.2 * approximate
+
+
+def test_pytest_leaves_the_driver_its_handler_for_shared_memory(on_intel_driver, tmp_path):
+    (tmp_path / "test_shared.py").write_text("""
+def test_a_read_after_the_device_has_had_it(queue):
+    x = queue.empty(4, "int32", kind="shared")
+    queue.fill(x, 1)
+    assert x.numpy().shape == (4,)
+""")
+    code = """
+import pytest
+options = ["-q", "-p", "crossqueue.testing.fixtures", "--device", "level_zero", "test_shared.py"]
+raise SystemExit(pytest.main(options))
+"""
+    result = on_intel_driver(code, "pvc")
+    assert "1 passed" in result.stdout, result.stderr

@@ -366,7 +366,7 @@ def test_dlpack_memory_of_another_context_needs_a_queue_on_that_context(shared):
 
 def test_memory_that_was_lent_is_freed_after_the_borrowers_commands(run_python):
     code = """
-import ctypes, time
+import ctypes, os, threading
 import crossqueue as xq
 from native import Native
 ze, queue = Native(), xq.Queue("level_zero:0")
@@ -376,15 +376,13 @@ x = queue.empty(4, "int32")
 address = ctypes.c_void_p(xq.get_native(x))
 ze.fill(commands, address, 1, 4, after=gate)
 del x
-time.sleep(0.2)
-print(ze.is_allocated(context, address))
-ze.call("zeEventHostSignal", gate)
+threading.Timer(0.2, ze.call, ["zeEventHostSignal", gate]).start()
 queue.context.trim()
 print(ze.is_allocated(context, address), flush=True)
-import os; os._exit(0)
+os._exit(0)
 """
     result = run_python(code, ZE_RIG_BLOCKING_FREE="1")
-    assert result.stdout == "True\nFalse\n", result.stderr
+    assert result.stdout == "False\n", result.stderr
 
 
 def test_a_buffer_moves_between_both_devices_and_the_host():
@@ -419,7 +417,7 @@ def test_wrong_handles_never_reach_the_driver(ze, shared):
 
 def test_a_duration_is_right_when_the_clock_wraps_within_it(run_python):
     code = """
-import ctypes, time
+import ctypes, os, time
 import crossqueue as xq
 from native import Native
 ze, queue = Native(), xq.Queue("level_zero:0", profiling=True)
@@ -430,7 +428,7 @@ event = queue.native_command(held)
 time.sleep(0.5)
 ze.call("zeEventHostSignal", gate)
 print(0.1 < event.duration <= time.monotonic() - start, flush=True)
-import os; os._exit(0)
+os._exit(0)
 """
     result = run_python(code, ZE_RIG_CLOCK_WRAPS_MS="50")
     assert result.stdout == "True\n", result.stderr

@@ -48,7 +48,9 @@ def test_a_failure_in_llvm_is_an_exception():
     def dies(i, x):
         broken()
 
-    with pytest.raises(xq.CompileError, match=r"(?s)test_target.py:\d+.*cannot compile kernel dies"):
+    with pytest.raises(
+        xq.CompileError, match=r"(?s)test_target.py:\d+.*cannot compile kernel dies"
+    ):
         xq.compile(64, dies, X, backend="level_zero")
     assert compile_saxpy().binary
 

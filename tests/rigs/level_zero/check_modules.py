@@ -14,9 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from crossqueue_level_zero import hooks
-
 from crossqueue import Error
+from crossqueue_level_zero import hooks
 
 NEEDS_FLOAT64 = (2 << 16 | 17).to_bytes(4, "little") + (10).to_bytes(4, "little")
 WITHOUT_HARDWARE = {
@@ -80,7 +79,9 @@ def main():
             refusals = [f"{module}: {text}" for module in chosen if (text := check(module))]
             seconds = time.monotonic() - start
             taken = f"{len(chosen) - len(refusals)} of {len(chosen)}"
-            print(f"{name} took {taken} modules in {seconds:.0f} s", *refusals, sep="\n", flush=True)
+            print(
+                f"{name} took {taken} modules in {seconds:.0f} s", *refusals, sep="\n", flush=True
+            )
             failed = failed or bool(refusals)
     sys.exit(failed)
 
