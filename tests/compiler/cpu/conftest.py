@@ -42,6 +42,11 @@ def link(arch):
     return Launch if machine.named(arch).is_arm == machine.native().is_arm else EmulatedLaunch
 
 
+@pytest.fixture
+def link_here():
+    return Launch
+
+
 class Launch:
     """An object file, linked and given its slots: numbers, and arrays for their addresses."""
 

@@ -1,6 +1,7 @@
 """What is special to code for CPUs, on each kind of vector unit that this machine can run."""
 
 import ctypes
+import dataclasses
 import math
 import mmap
 import re
@@ -370,3 +371,27 @@ def test_items_that_walk_their_own_rows_read_them_in_order(prepare):
     np.testing.assert_array_equal(counts, np.bincount(keys.ravel(), minlength=5000))
     assert total[0] == keys.sum()
     assert "gather" not in xq.compile(37, tally, *arguments, backend="host", arch="znver4").llvm
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_large_output_is_written_past_the_caches_at_any_address(link_here, monkeypatch, shift):
+    @xq.kernel
+    def scale(i, wide, narrow, kept):
+        kept[i] += 1
+        wide[i] = 3 * kept[i]
+        narrow[i] = kept[i] % 3 == 0
+
+    native = machine.native()
+    name, streaming = (
+        "streaming",
+        dataclasses.replace(native, streams_from=64 * (not native.is_arm)),
+    )
+    monkeypatch.setattr(machine, "named", lambda arch: streaming)
+    kept = np.arange(1001, dtype=np.int32)
+    wide, narrow = np.zeros(1002, np.int32)[shift:][:1001], np.zeros(1002, bool)[shift:][:1001]
+    code = xq.compile(1001, scale, wide, narrow, kept, backend="host", arch=name)
+    assert native.is_arm or code.assembly.count("movnt") > 1
+    link_here(
+        code.binary, code.entry, [1001, *(x for a in (wide, narrow, kept) for x in (a, 1001, 1))]
+    ).run()
+    np.testing.assert_array_equal([wide, narrow], [3 * kept, kept % 3 == 0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import Analysis
@@ -15,7 +16,7 @@ from crossqueue.compiler.cpu.ranges import RangeSchedule
 from crossqueue.compiler.cpu.reductions import MAX_PIECES, RUN, Reductions
 from crossqueue.compiler.cpu.schedule import Schedule
 from crossqueue.compiler.cpu.survey import Survey, most_operations
-from crossqueue.compiler.cpu.values import read_pointer
+from crossqueue.compiler.cpu.values import read_pointer, read_slot
 from crossqueue.compiler.cpu.width import choose_width, mostly_gathers
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.text import Features, Module, Value
@@ -24,6 +25,8 @@ from crossqueue.errors import CompileError
 MAX_STACK_BYTES = 16 * 2**20
 BOUNDED_STACK_BYTES = 64 * 2**10
 BOUNDED_STEPS = 20_000
+MAX_STREAMS = 4
+"""A core has few buffers in which to gather stores that pass the caches."""
 MIN_REDUCED_ITEMS = 1024
 """A piece of a kernel with no loop has this many items, to pay for folding its lanes."""
 
@@ -109,6 +112,26 @@ def _reduce(body: Body, schedule: Schedule, first: Value, last: Value) -> None:
         body.reductions.end_run()
 
 
+def _only_streamed(function: ir.Function, schedule: Schedule, machine: Machine) -> list[ir.Memory]:
+    """List the arrays that a flat range only writes, each in one statement that always runs."""
+    if not machine.streams_from or function.ndim != 1 or function.local_size or schedule.width == 1:
+        return []
+    survey = schedule.survey
+    uses = Counter(
+        use.memory
+        for use in (*survey.statements, *survey.operations)
+        if isinstance(use, ir.Load | ir.Store | ir.Atomic)
+    )
+    written = [stmt.memory for stmt in function.body if isinstance(stmt, ir.Store)]
+    return [
+        memory
+        for memory in written
+        if uses[memory] == 1
+        and memory.space == "global"
+        and not (memory.overlaps or survey.foreign)
+    ][:MAX_STREAMS]
+
+
 def _write_work(out: Lanes, schedule: Schedule, analysis: Analysis, name: str) -> None:
     function = schedule.function
     body = Body(out, function, schedule.survey, analysis, functools.partial(schedule.place, out))
@@ -121,6 +144,12 @@ def _write_work(out: Lanes, schedule: Schedule, analysis: Analysis, name: str) -
             body.memories.bases[memory.name] = functools.partial(str, parameter)
         else:
             schedule.allocate(body, memory)
+    body.memories.streams = {
+        memory.name: out.test(
+            "ge", read_slot(out, 0), out.machine.streams_from * 8 // memory.type.bits
+        )
+        for memory in _only_streamed(function, schedule, out.machine)
+    }
     body.atomics.clear_bins()
     if function.reductions:
         units = schedule.units(out)
@@ -133,6 +162,8 @@ def _write_work(out: Lanes, schedule: Schedule, analysis: Analysis, name: str) -
     else:
         schedule.run(body, _FIRST, _LAST)
     body.atomics.flush_bins()
+    if body.memories.streams:
+        out.call("void", "llvm.x86.sse.sfence")  # Nothing else orders such stores.
     out.do("ret void")
     # Not inlining it spares optimising it twice. A probe finds the guard page under a large frame.
     attributes = 'noinline nounwind "probe-stack"="inline-asm"'

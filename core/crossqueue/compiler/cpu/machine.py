@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import platform
 from dataclasses import dataclass
+from pathlib import Path
 
 from crossqueue.compiler.llvm import codegen
 from crossqueue.errors import ArgumentError, UnsupportedError
@@ -22,6 +23,8 @@ class Machine:
     converts_float16: bool = True
     cpu: str = ""
     features: str = ""
+    streams_from: int = 0
+    """The size in bytes from which an array is best written past the caches, or 0 for none."""
 
     @property
     def is_arm(self) -> bool:
@@ -81,4 +84,21 @@ def native() -> Machine:
         kind = _AVX2
     else:
         kind = _SSE
-    return dataclasses.replace(kind, cpu=llvm.get_host_cpu_name(), features=features.flatten())
+    cpu = llvm.get_host_cpu_name()
+    # Such stores spare reading each line first. The gain is measured only on AMD's processors.
+    streams_from = 2 * _last_cache_bytes() if cpu.startswith("znver") else 0
+    return dataclasses.replace(
+        kind, cpu=cpu, features=features.flatten(), streams_from=streams_from
+    )
+
+
+def _last_cache_bytes() -> int:
+    """Add up the third-level caches, or give 0 if the system does not tell."""
+    try:
+        sizes = {
+            (cache / "shared_cpu_list").read_text(): (cache / "size").read_text()
+            for cache in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index3")
+        }
+        return 1024 * sum(int(size.strip().removesuffix("K")) for size in sizes.values())
+    except (OSError, ValueError):
+        return 0

@@ -44,6 +44,8 @@ class Memories:
         self._lent = lent
         self.bases: dict[str, Callable[[], str]] = {}
         """What gives each memory's address, at the place that is being written."""
+        self.streams: dict[str, Value] = {}
+        """For some memories, whether this launch is to write them past the caches."""
 
     def locate(self, memory: ir.Memory, offsets: Offsets) -> tuple[str, Offsets]:
         """Give a memory's address, and offsets from it.
@@ -81,7 +83,11 @@ class Memories:
             mask = None
         base, offsets = self.locate(memory, offsets)
         access = _Access(out, base, stored_type(memory.type), self._is_small(memory))
-        access.store(offsets, ops.to_memory(out, value), mask)
+        stored, streams = ops.to_memory(out, value), self.streams.get(memory.name)
+        if streams and mask is None and offsets.stride == 1 and out.width * memory.type.bits >= 128:
+            access.stream_if(streams, offsets.value, out.spread(stored))
+        else:
+            access.store(offsets, stored, mask)
 
     def _is_owned(self, memory: ir.Memory, offsets: Offsets) -> bool:
         """Say whether even the lanes that are off have a valid element, which is theirs alone."""
@@ -145,6 +151,27 @@ class _Access:
             adjacent,
             lambda: self._store_run(first, 1, value, mask),
             lambda: self._scatter(each, value, mask),
+        )
+
+    def stream_if(self, wanted: Value, first: Value, value: Value) -> None:
+        """Store a whole vector, past the caches if that is wanted and its address allows it."""
+        out, pointer = self._out, self._address(first)
+        spare = out.math("and", out.value(Type.I64, f"ptrtoint ptr {pointer} to i64"), 15)
+        out.module.add("!1 = !{i32 1}")
+
+        def stream() -> None:
+            # NumPy's arrays are aligned to 16 bytes only, and so must the parts be.
+            count = 128 // value.type.bits
+            for lane in range(0, value.width, count):
+                part = out.shuffle(value, range(lane, lane + count))
+                at = out.address(pointer, value.type, index(lane))
+                # Without `volatile`, LLVM would merge this with the usual store.
+                out.do(f"store volatile {part}, ptr {at}, align 16, !nontemporal !1")
+
+        out.either(
+            out.math("or", ops.unary(out, "not", wanted), out.test("ne", spare, 0)),
+            lambda: out.store(pointer, value),
+            stream,
         )
 
     def _address(self, offset: Value) -> str:
