@@ -221,6 +221,11 @@ def test_the_primary_context_is_retained_late_and_once(device, run_script):
             del queue
             gc.collect()
 
+        # The context is about to go, so nothing may be left to release in the background.
+        for _ in range(2):
+            device.default_context.trim()
+            gc.collect()
+        device.default_context.trim()
         for _ in range(2):
             driver.cuDevicePrimaryCtxRelease(0)
         assert active(), "crossqueue released more than it retained"
