@@ -151,6 +151,7 @@ def make_queue(
     >>> q = make_queue("cuda", torch.cuda.current_stream())  # doctest: +SKIP
     """
     mode = Ownership(ownership)
+    checked_handler(async_handler)  # A call that is refused must not have taken the handle.
     found, given = _parse(backend, handle, stream=True)
     # An object with the protocol vouches for its stream, so a known one needs no second look.
     plain = mode is Ownership.KEEP and context is None and device is None and owner is None
@@ -279,12 +280,14 @@ def make_array(
     _refuse_second_transfer(key, mode)
     kind = found.plugin.call("make_memory", handle=given, nbytes=nbytes, context=place.driver)
     born = queue.marker()._step
+    storage = Storage(given.value, "device" if kind == "pageable" else kind, place, None)
+    array = Array._over(storage, 0, extents, None, dtype)
+    # Last, since a call that is refused must not have taken the memory.
     release = functools.partial(pool.free, place.driver, given.value, kind)
-    handle = _adopt(key, release, place.handle, mode, owner, pointer)
-    storage = Storage(given.value, "device" if kind == "pageable" else kind, place, handle)
+    storage.owner = _adopt(key, release, place.handle, mode, owner, pointer)
     # What the queue has done or failed to do is no part of this memory's history but for its order.
     storage.birth = born if born.state != State.RECORDED and not born.causes else None
-    return Array._over(storage, 0, extents, None, dtype)
+    return array
 
 
 def make_buffer(

@@ -14,7 +14,6 @@ class HostAccess:
     """Lasts for one `with` block. `begin` runs when its turn comes, and gives the block's array."""
 
     name = "a host access to the buffer"
-    submitter = None
 
     def __init__(self, buffer: View, mode: int, begin: Callable[[HostAccess], Any]) -> None:
         waiting.refuse_if_recording("a host access to a buffer")
@@ -22,6 +21,7 @@ class HostAccess:
         self.step = Step()
         self.after: list[Step] = []
         self.actor: waiting.Actor | None = None
+        self.coroutine: object = None
         self._begin = begin
         self._array: Any = None
         self._writers: list[Step] = []
@@ -68,6 +68,7 @@ class HostAccess:
         self._writers += [writer] if writer is not None else []
         for earlier in self.after + self._writers:
             waiting.wait(earlier)
+        self.coroutine = waiting.running_coroutine()
         self.actor = waiting.local.actor
         self.actor.holds += 1
         self._array = self._begin(self)

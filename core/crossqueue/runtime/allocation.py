@@ -9,12 +9,12 @@ import numpy as np
 from crossqueue.dtypes import as_dtype
 from crossqueue.errors import ArgumentError
 from crossqueue.plugin.drivers import MemoryKind
-from crossqueue.runtime import foreign, transfers
+from crossqueue.runtime import foreign, transfers, waiting
 from crossqueue.runtime._native import State, Storage, View
 from crossqueue.runtime.array import Array, checked_shape
 from crossqueue.runtime.buffer import Buffer
-from crossqueue.runtime.event import Event
 from crossqueue.runtime.place import Place, on_host
+from crossqueue.runtime.work import Work
 
 if TYPE_CHECKING:
     from crossqueue.runtime.queue import Queue
@@ -35,7 +35,7 @@ def empty(place: Place, shape: Any, dtype: Any, kind: Any) -> Array:
 
 def full(queue: Queue, shape: Any, value: Any, dtype: Any, kind: str) -> Array:
     result = empty(queue._place, shape, np.asarray(value).dtype if dtype is None else dtype, kind)
-    return _born(result, queue.fill(result, value))
+    return _born(queue, result, transfers.fill_work(queue._place, result, value))
 
 
 def array(queue: Queue, obj: Any, dtype: Any, kind: str) -> Array:
@@ -46,10 +46,11 @@ def array(queue: Queue, obj: Any, dtype: Any, kind: str) -> Array:
     elif foreign.is_array(obj, place) and not _is_plain(obj):
         view = queue._view(obj)
         # Where the host can write the source, it must be free to do so as soon as this returns.
-        stays_put = view._storage is not None and not on_host(view) and place.reaches(view)
-        if stays_put and dtype in (None, view.dtype):
+        # A graph, though, reads it at each launch.
+        reached = view._storage is not None and place.reaches(view)
+        if reached and (queue._graph or not on_host(view)) and dtype in (None, view.dtype):
             result = empty(place, view.shape, view.dtype, kind)
-            return _born(result, queue.copy(result, view))
+            return _born(queue, result, transfers.copy_work(place, result, view))
         obj = _contents(view)
     try:
         data = np.asarray(obj, dtype)
@@ -94,12 +95,15 @@ def _is_plain(obj: object) -> bool:
 def _contents(view: View) -> Any:
     if view._storage is None:
         raise ArgumentError("an accessor has no contents of its own: pass its buffer")
+    waiting.refuse_if_recording("reading an array")
     transfers.await_writes(view)
     return transfers.read(view, copy=False)
 
 
-def _born(result: Array, event: Event) -> Array:
-    """Have every command on the array, on any queue, follow the one that fills it."""
-    if event._step.state != State.RECORDED:
-        result._storage.birth = event._step
+def _born(queue: Queue, result: Array, work: Work) -> Array:
+    """Fill an array, and have every command on it, on any queue, follow that."""
+    work.skippable = False
+    step = queue._submit(work, [])._step
+    if step.state != State.RECORDED:
+        result._storage.birth = step
     return result

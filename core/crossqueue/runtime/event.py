@@ -62,13 +62,15 @@ class Event(_native.EventBase):
 
         if not self.done:
             loop = asyncio.get_running_loop()
+            step = self._current()
+            waiting.refuse_if_endless(step, asyncio.current_task())
             ended = asyncio.Event()
 
             def tell() -> None:
                 with contextlib.suppress(RuntimeError):  # The loop has been closed meanwhile.
                     loop.call_soon_threadsafe(ended.set)
 
-            waiting.when_ended(self._current(), tell)
+            waiting.when_ended(step, tell)
             yield from ended.wait().__await__()
         self.wait()
 
@@ -124,6 +126,12 @@ class ForeignEvent(Event):
         event._driver = driver
         event._handle = handle
         return event
+
+    @property
+    def done(self) -> bool:
+        # A step for each poll would stay with the housekeeper until the event has ended.
+        self._place.check()
+        return Lane(self._place, None, None).wait_in_python(self._driver, 0)
 
     def _current(self) -> Step:
         self._place.check()

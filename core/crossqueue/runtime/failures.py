@@ -40,7 +40,8 @@ class Failure:
     def skip_error(self) -> DependencyError:
         error = DependencyError(
             f"the command was skipped, because it depends on {self.name}, which failed with "
-            f"{type(self.error).__name__}: {self.error}"
+            f"{type(self.error).__name__}: {self.error}. Commands run again once a wait for that "
+            "one's event or queue has raised its error"
         )
         error.__cause__ = self.error
         return error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -104,6 +105,7 @@ class Graph:
             action,
             uses=_net_uses(use for part in parts for use in part.uses),
             producers=list(dict.fromkeys(lane for part in parts for lane in part.producers)),
+            follows=list({view._storage: view for part in parts for view in part.follows}.values()),
             checks=[check for part in parts for check in part.checks],
             resources=parts,
             calls_user=self._capture is None and any(part.calls_user for part in parts),
@@ -117,6 +119,7 @@ class Recording:
     """Stands for a command while its function is called for a graph."""
 
     lane = None
+    submitted = math.inf
 
     def __init__(self, work: Work) -> None:
         self.work = work

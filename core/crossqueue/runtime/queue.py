@@ -132,8 +132,7 @@ class Queue(Packer):
         if (event := self._copy_directly(destination, source, depends_on)) is not None:
             return event
         work = transfers.copy_work(self._place, destination, source)
-        writes = transfers.pending_writes(source) if source._ledger is None else []
-        return self._submit(work, steps_of(depends_on) + writes)
+        return self._submit(work, steps_of(depends_on))
 
     def fill(self, dst: Any, value: Any, *, depends_on: DependsOn = None) -> Event:
         """Set each element of an array or a buffer."""
@@ -143,7 +142,10 @@ class Queue(Packer):
     def marker(self, *, depends_on: DependsOn = None) -> Event:
         """Give an event that ends after `depends_on`, and after all commands so far."""
         earlier = [] if self._order or self._graph else self._frontier.steps()
-        return self._submit(Work("marker"), steps_of(depends_on) + earlier)
+        event = self._submit(Work("marker"), steps_of(depends_on) + earlier)
+        if earlier:
+            self._frontier.forget(set(earlier))  # Or each marker would list them all again.
+        return event
 
     def host_task(
         self,
@@ -204,6 +206,8 @@ class Queue(Packer):
         if self._graph is not None:
             step = self._graph._add(work, after)
         else:
+            for view in work.follows:
+                after = after + transfers.pending_writes(view)
             step = scheduler.submit(self, work, after)
         event: Event = event_of(step, self._place)
         event._on_host = work.on_host

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from typing import TYPE_CHECKING
 
 from crossqueue.compiler.compiled import CompiledKernel
@@ -42,7 +41,7 @@ class Reports:
         for compiled, copy in self._copies:
             assert compiled.read_report is not None
             text, error = compiled.read_report(ctypes.string_at(copy.handle, compiled.report_bytes))
-            if text:
-                sys.stdout.write(text)
             if error is not None and step.failure is None:
                 self._command.note_failure(error)
+            if text:
+                print(text, end="")

@@ -33,6 +33,8 @@ _stalled_at = 0
 class Command:
     """One piece of work on its way to a queue. Calling it resumes it on a worker."""
 
+    coroutine = None
+
     def __init__(self, queue: Queue, work: Work) -> None:
         self.queue = queue
         self.work = work
@@ -54,7 +56,8 @@ class Command:
         queue, work, step = self.queue, self.work, self.step
         step.order = queue._order
         step.command = self
-        step.shared = step.wanted = not queue._order
+        step.shared = not queue._order
+        step.wanted = True  # Another thread may enqueue behind it before it has its event.
         if work.checks:
             step.finish = Reports(self)
         try:
@@ -67,21 +70,24 @@ class Command:
             for earlier in self.after:
                 if not self._is_past(earlier, poll=True):
                     earlier.shared = earlier.wanted = True
-            blocks = not work.on_host and (work.producers or queue._lanes[0].exposed)
+            blocks = not work.is_host_task and (work.producers or queue._lanes[0].exposed)
             if blocks:
                 self._wait_for_turn()
             elif not self._is_ready():
                 return
-            if work.on_host or (not blocks and self._must_download()):
+            on_worker = work.on_host or (not blocks and self._must_download())
+            if on_worker:
                 self()
-                return
         except BaseException as error:
             if not isinstance(error, KeyboardInterrupt):
                 self.work = Work(work.name)
             self()
             raise
-        for waiter in self._run(inline=True):
-            waiter()
+        if not on_worker:
+            for waiter in self._run(inline=True):
+                waiter()
+        elif blocks:
+            waiting.wait_until_issued(step)
 
     def resume(self) -> workers.Job | None:
         """On a worker: run if nothing holds the command now, and give a job to go on with."""
@@ -156,7 +162,8 @@ class Command:
             if causes:
                 self.step.causes = tuple(causes)
                 self.queue._note_failure(*causes)
-                self.work = Work(self.name, on_host=self.work.on_host)
+                if self.work.skippable:
+                    self.work = Work(self.name, on_host=self.work.on_host)
             if self.work.on_host:
                 self._run_on_host()
             else:
@@ -216,13 +223,15 @@ class Command:
             if view._ledger is not None:
                 view._ledger.bring(place, mode)
         started = time.perf_counter()
+        ran = False
         try:
             with waiting.inside(self):
                 work.action(own)
+            ran = True
         except TaskError as failed:
             self.note_failure(failed.error)
         finally:
-            self._commit(place)
+            self._commit(place, complete=ran)
             if self.queue._profiling:
                 self.step.timing = time.perf_counter() - started
             if trace.enabled:
@@ -298,7 +307,7 @@ class Command:
             self.step.finish = None
             self.note_failure(error.error if isinstance(error, TaskError) else error)
 
-    def _commit(self, place: Any, *, complete: bool = True) -> None:
+    def _commit(self, place: Any, *, complete: bool) -> None:
         succeeded = complete and self.step.failure is None
         for view, mode in self.work.uses:
             if view._ledger is not None and mode & Mode.WRITE:

@@ -9,15 +9,17 @@ from typing import Any
 from crossqueue.backends import Backend
 from crossqueue.errors import ArgumentError
 from crossqueue.plugin.hookspecs import InteropHandles
-from crossqueue.runtime import _native, foreign
+from crossqueue.runtime import _native, foreign, waiting
 from crossqueue.runtime._native import Mode, View
 from crossqueue.runtime.buffer import Accessor, bound
 from crossqueue.runtime.lane import Lane
 from crossqueue.runtime.place import Place
-from crossqueue.runtime.transfers import producer_of
+from crossqueue.runtime.transfers import is_host_task, pending_writes, producer_of
 from crossqueue.runtime.work import TaskError, Work, merged, placed
 
 _MAX_DEPTH = 8
+_LAZY = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+"""Calling a function of these kinds runs none of it."""
 
 
 class InteropHandle:
@@ -95,7 +97,7 @@ def task_work(
     lane: Lane, function: Callable[..., object], arguments: tuple[object, ...], kind: str
 ) -> Work:
     """Make a task of the kind "host", "interop" or "native"."""
-    if not callable(function) or inspect.iscoroutinefunction(function):
+    if not callable(function) or any(is_kind(function) for is_kind in _LAZY):
         raise ArgumentError(
             f"a task is a plain function, followed by its arguments, and {function!r} is not"
         )
@@ -121,7 +123,13 @@ def task_work(
         elif interop and view._storage.place is not None:
             place.check_reach(view)
 
+    # An argument exports without waiting. Tasks that share an array still run side by side.
+    arrays = [] if interop else [view for view in views if view._ledger is None]
+    writes = [step for view in arrays for step in pending_writes(view) if not is_host_task(step)]
+
     def run(lane: Lane) -> None:
+        for step in writes:
+            waiting.wait(step)
         if interop:
             _call_with_handle(lane, function, arguments, found)
         else:

@@ -39,6 +39,7 @@ def copy_work(place: Place, destination: View, source: View) -> Work:
             on_device=True,
         )
     work.uses = uses
+    work.follows = [source] if source._ledger is None else []
     return work
 
 
@@ -93,24 +94,31 @@ def producer_of(view: View) -> list[Lane]:
 
 
 def pending_writes(view: View) -> list[Step]:
-    """List the commands that a read of an array must follow.
-
-    A task follows neither itself nor what others queued behind it.
-    """
+    """List the commands that a read of an array must follow."""
     storage = view._storage
     steps = storage.writes.steps()
     if storage.birth is not None and (storage.birth.state != State.DONE or storage.birth.causes):
         steps.append(storage.birth)
     task = waiting.local.actor.task
-    if task is None:
-        return steps
-    return [
-        step
-        for step in steps
-        if (command := step.command) is None
-        or command.submitter is task
-        or not waiting.own_blocker(step)
-    ]
+    return steps if task is None else [step for step in steps if not _is_behind(step, task)]
+
+
+def is_host_task(step: Step) -> bool:
+    """Say whether a step is a host task that has not ended."""
+    work = step.command and step.command.work
+    return bool(work and work.is_host_task)
+
+
+def _is_behind(step: Step, task: Any) -> bool:
+    """A task's reads follow neither itself, nor later tasks, nor what others queued behind it."""
+    command = step.command
+    if command is None or command.submitter is task:
+        return False
+    if command.submitted > task.submitted and (
+        is_host_task(step) or step.order == task.step.order != 0
+    ):
+        return True
+    return waiting.own_blocker(step) is not None
 
 
 def await_writes(view: View) -> None:

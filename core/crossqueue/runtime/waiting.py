@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import heapq
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -60,11 +61,7 @@ def wait_until_issued(step: Step) -> None:
     actor = local.actor
     earlier, actor.awaiting = actor.awaiting, step
     try:
-        if actor.holds and (blocker := own_blocker(step)):
-            raise DependencyError(
-                f"this wait would never end, since it depends on {blocker}, which this thread is "
-                "still inside: wait after leaving it"
-            )
+        refuse_if_endless(step)
         if step.subscribe(signal.release):
             while not signal.acquire(timeout=0.05):
                 allow_interrupt()
@@ -73,8 +70,27 @@ def wait_until_issued(step: Step) -> None:
         actor.awaiting = earlier
 
 
-def own_blocker(step: Step) -> str | None:
-    """Name the calling thread's own task or host access that a step depends on, if any."""
+def refuse_if_endless(step: Step, coroutine: object = None) -> None:
+    if local.actor.holds and (blocker := own_blocker(step, coroutine)):
+        raise DependencyError(
+            f"this wait would never end, since it depends on {blocker}, which this thread is "
+            "still inside: wait after leaving it"
+        )
+
+
+def running_coroutine() -> object:
+    """Give the asyncio task that is running on this thread, if any."""
+    try:
+        return sys.modules["asyncio"].current_task()
+    except (KeyError, AttributeError, RuntimeError):
+        return None
+
+
+def own_blocker(step: Step, coroutine: object = None) -> str | None:
+    """Name the calling thread's own task or host access that a step depends on, if any.
+
+    While a `coroutine` awaits, the thread's other coroutines may leave theirs.
+    """
     me = local.actor
     seen = set()
     steps: list[Step | None] = [step]
@@ -84,7 +100,7 @@ def own_blocker(step: Step) -> str | None:
         if command is None or current in seen:
             continue
         seen.add(current)
-        if command.actor is me:
+        if command.actor is me and (coroutine is None or command.coroutine in (None, coroutine)):
             return str(command.name)
         steps += command.after if command.actor is None else [command.actor.awaiting]
     return None

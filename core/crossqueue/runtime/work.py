@@ -36,6 +36,8 @@ class Work:
     uses: Sequence[Use] = ()
     producers: Sequence[Lane] = ()
     """The streams of foreign arrays: it follows them, and they then follow it."""
+    follows: Sequence[View] = ()
+    """The arrays whose last writes it follows, on whichever queue."""
     checks: Sequence[tuple[CompiledKernel, Storage]] = ()
     """The kernels in it that may print or fail, each with its report's memory."""
     resources: Sequence[object] = ()
@@ -44,6 +46,12 @@ class Work:
     on_device: bool = False
     """Though it runs on the host, it wants its buffers on the queue's device."""
     calls_user: bool = False
+    skippable: bool = True
+    """False for an array's first contents: a failure before it must not leave those undefined."""
+
+    @property
+    def is_host_task(self) -> bool:
+        return self.on_host and self.calls_user
 
 
 def merged(uses: Iterable[Use]) -> list[Use]:

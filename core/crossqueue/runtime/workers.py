@@ -6,7 +6,9 @@ starting: the pool grows only while its threads are all stuck, and shrinks when 
 
 from __future__ import annotations
 
+import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
@@ -16,6 +18,9 @@ from crossqueue.runtime import forking, housekeeper
 Job: TypeAlias = Callable[[], object]
 
 _IDLE_SECONDS = 5.0
+_CROWD = 16 + (os.cpu_count() or 1)
+"""With this many threads at work, one more joins in only if none gets on to a new job."""
+_STUCK_SECONDS = 0.001
 
 
 class _Pool:
@@ -25,6 +30,8 @@ class _Pool:
         self.lock = threading.Lock()
         self.coming = 0
         """Threads that have been woken or started, and have not looked for a job yet."""
+        self.working = 0
+        self.taken = 0
         self.starved = False
 
     def summon(self) -> None:
@@ -45,16 +52,27 @@ class _Pool:
 
     def take(self) -> list[Job]:
         """Give the next job, if any, in a list, so that no variable holds it once it has run."""
+        self.taken += 1
         return [self.ready.popleft()] if self.ready else []
+
+    def stand_by(self) -> None:
+        """Threads that merely queue for the GIL would otherwise multiply while jobs last."""
+        taken = None
+        while self.working >= _CROWD and self.ready and taken != self.taken:
+            taken = self.taken
+            time.sleep(_STUCK_SECONDS)
 
     def work(self) -> None:
         alarm = threading.Lock()
         alarm.acquire()
         summoned = True
         while True:
+            if summoned:
+                self.stand_by()
             with self.lock:
                 self.coming -= summoned
                 jobs = self.take()
+                self.working += len(jobs) - (not summoned)
                 if not jobs:
                     self.idle.append(alarm)
             summoned = not jobs

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import crossqueue as xq
+from crossqueue.runtime import transfers
 from crossqueue.testing._commands import eventually, fail, held, increment
 
 
@@ -119,3 +120,27 @@ def test_an_error_that_nobody_collects_is_printed(device, capsys):
         return "on purpose" in "".join(printed)
 
     assert eventually(has_printed)
+
+
+def test_an_array_made_behind_a_failure_has_its_contents(queue):
+    source = queue.array(np.full(64, 3, "int32"))
+    queue.array(np.full(64, 7, "int32"))  # What the pool hands out next.
+    queue.host_task(fail)
+    zeros = queue.zeros(64, "int32")
+    copy = queue.array(source)
+    skipped = queue.fill(source, 9)
+    with pytest.raises(ZeroDivisionError):
+        queue.wait()
+    with pytest.raises(xq.DependencyError):
+        skipped.wait()
+    assert [set(x.numpy()) for x in (zeros, copy, source)] == [{0}, {3}, {3}]
+
+
+@pytest.mark.needs("native_stream")
+def test_a_copy_that_fails_on_the_host_loses_no_data(queue, monkeypatch):
+    buffer, source = xq.Buffer(np.full(2, 5.5)), np.zeros(4)[::2]
+    monkeypatch.setattr(transfers, "write", fail)
+    with pytest.raises(ZeroDivisionError):
+        queue.copy(buffer, source).wait()
+    monkeypatch.undo()
+    assert buffer.numpy().tolist() == [5.5, 5.5]

@@ -111,3 +111,17 @@ def test_an_abandoned_recording_leaves_the_queue_working(queue):
         graph.launch()
     queue.parallel_for(1, increment, x)
     assert x.item() == 1
+
+
+def test_copies_read_their_sources_last_write_at_each_launch(queue):
+    x, y = queue.array(np.zeros(2, "int32")), queue.array(np.zeros(2, "int32"))
+    with queue.record() as graph:
+        queue.copy(y, x)
+        z = queue.array(y)
+        with pytest.raises(xq.UnsupportedError, match="recorded"):
+            queue.array(y, "float32")
+    for value in (5, 6):
+        with held(xq.Queue(queue.device)) as task:
+            xq.Queue(queue.device).fill(x, value, depends_on=[task])
+            assert not graph.launch().done
+        assert z.numpy().tolist() == [value] * 2

@@ -124,6 +124,19 @@ def test_what_is_crossqueues_cannot_be_transferred_to_it(queue):
     assert x.numpy().tolist() == [0, 0]
 
 
+@pytest.mark.needs("make_queue", "make_memory")
+def test_a_call_that_is_refused_takes_nothing(queue):
+    x, owner = queue.zeros(1), Owner()
+    alive, options = weakref.ref(owner), {"context": queue.context, "async_handler": "print"}
+    with pytest.raises(xq.ArgumentError, match="async_handler"):
+        xq.make_queue(queue.backend, xq.get_native(queue), owner=owner, **options)
+    with pytest.raises(xq.ArgumentError, match="dimensions"):
+        xq.make_array(queue.backend, xq.get_native(x), (1,) * 9, x.dtype, queue=queue, owner=owner)
+    del owner
+    gc.collect()
+    assert alive() is None
+
+
 def test_another_backend_is_refused(queue):
     other = "host" if queue.backend == "debug" else "debug"
     event = queue.marker()

@@ -84,3 +84,22 @@ def test_ctrl_c_abandons_a_wait_and_no_command(run):
     """)
     assert (result.stdout, result.stderr) == ("interrupted\n" * 3 + "[2]\n", "")
     assert result.returncode == 0
+
+
+@pytest.mark.backend("host")
+def test_pending_work_finishes_in_a_child_of_multiprocessing(run):
+    result = run("""
+        import multiprocessing
+
+        def work():
+            queue.host_task(time.sleep, 0.1)
+            queue.host_task(print, "finished")
+            queue.host_task(fail)
+
+        child = multiprocessing.get_context("fork").Process(target=work)
+        child.start()
+        child.join()
+        print(child.exitcode)
+    """)
+    assert result.stdout == "finished\n0\n"
+    assert result.stderr.count("ZeroDivisionError: on purpose") == 1

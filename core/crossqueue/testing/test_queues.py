@@ -2,12 +2,13 @@
 
 import asyncio
 import concurrent.futures
+import time
 
 import numpy as np
 import pytest
 
 import crossqueue as xq
-from crossqueue.testing._commands import add, assign, fail, held, increment, slow_fill
+from crossqueue.testing._commands import PATIENCE, add, assign, fail, held, increment, slow_fill
 
 
 def test_commands_run_in_order(queue):
@@ -202,3 +203,44 @@ def test_an_array_out_of_reach_is_refused(queue):
     for array, where in [(x, "on debug:0"), (np.zeros(2), "host's memory")]:
         with pytest.raises(xq.ArgumentError, match=rf"{where}.*queue\.array"):
             queue.parallel_for(2, increment, array)
+
+
+def test_markers_do_not_list_the_whole_history(device):
+    queue = xq.Queue(device, in_order=False)
+    with held(queue) as gate:
+        for _ in range(50):
+            queue.host_task(int, depends_on=[gate])
+            marker = queue.marker()
+        assert len(marker._step.command.after) == 2 and not marker.done
+        queue.host_task(fail)
+        last = [queue.marker() for _ in range(2)][-1]
+    with pytest.raises(xq.DependencyError):
+        last.wait()
+    with pytest.raises(ZeroDivisionError):
+        queue.wait()
+    assert marker.done
+
+
+def test_an_await_inside_ones_own_host_access_raises(queue):
+    x = xq.Buffer(np.zeros(1, "int32"))
+
+    async def main():
+        with x.host_access():
+            event = queue.parallel_for(1, increment, x)
+            with pytest.raises(xq.DependencyError, match="never end.*host access"):
+                await event
+            another = asyncio.ensure_future(event)
+            await asyncio.sleep(0.01)
+        await another
+
+    asyncio.run(asyncio.wait_for(main(), PATIENCE))
+    assert x.numpy().tolist() == [1]
+
+
+@pytest.mark.needs("native_stream")
+def test_a_copy_through_the_host_is_not_overtaken_on_a_visible_stream(queue):
+    x = queue.zeros(2, "int32")
+    xq.get_native(queue)
+    late = xq.Queue("debug").host_task(time.sleep, 0.05)
+    assert queue.copy(x, np.arange(4, dtype="int32")[::2], depends_on=[late]).done
+    assert x.numpy().tolist() == [0, 2]

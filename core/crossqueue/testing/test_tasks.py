@@ -139,3 +139,41 @@ def test_the_handle_ends_with_its_function(queue):
     for use in (ih.get_native_queue, lambda: ih.get_native_mem(accessor), accessor.__dlpack__):
         with pytest.raises(xq.ArgumentError, match="returned"):
             use()
+
+
+def test_an_array_argument_exports_its_last_write(queue):
+    kind = "host" if queue.device.has("host_memory") else "device"
+    x, seen = queue.array(np.zeros(2, "int32"), kind=kind), []
+    slow_fill(xq.Queue(queue.device), x, 5)
+    queue.host_task(lambda a: seen.extend(np.from_dlpack(a, device="cpu")), x).wait()
+    assert seen == [5, 5]
+
+
+def test_tasks_that_share_an_array_all_read_it(device):
+    queue = xq.Queue(device, in_order=False)
+    x, together, seen = queue.array([4]), threading.Barrier(4), []
+
+    def read(array, turn):
+        exported = np.from_dlpack(array, device="cpu") if device.has("pageable_memory") else [4]
+        together.wait(PATIENCE)
+        seen.append((turn, array.item(), exported[0]))
+
+    for turn in range(4):
+        queue.host_task(read, x, turn)
+    queue.wait()
+    assert seen == [(turn, 4, 4) for turn in range(4)]
+
+
+def test_a_function_that_a_call_would_not_run_is_refused(queue):
+    def generator():
+        yield
+
+    async def coroutine():
+        pass
+
+    async def stream():
+        yield
+
+    for function in (generator, coroutine, stream):
+        with pytest.raises(xq.ArgumentError, match="plain function"):
+            queue.host_task(function)

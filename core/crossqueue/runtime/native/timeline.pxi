@@ -139,6 +139,18 @@ cdef class Frontier:
                     return False
         return is_clear(self.last, lane)
 
+    def forget(self, set followed):
+        """Drop steps that a later one waits for, unless they have checks to report."""
+        cdef Step step
+        cdef int collecting = PyGC_Disable()
+        try:
+            if self.others is not None:
+                self.others = [
+                    step for step in self.others if step.finish is not None or step not in followed]
+        finally:
+            if collecting:
+                PyGC_Enable()
+
     cpdef list steps(self):
         """List those that have not ended, or that failed."""
         cdef int collecting = PyGC_Disable()
