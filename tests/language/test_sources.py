@@ -97,6 +97,38 @@ def test_exec_with_each_text_its_own(line_end):
         assert launched(namespace["triple"]) == [0, factor, 2 * factor]
 
 
+def test_exec_tells_apart_texts_that_differ_only_in_an_indent():
+    text = "def count(i, x):\n for n in range(3):\n  if n == i:\n   x[i] += 1\n  x[i] += 10\n"
+    deeper = text.replace("x[i] += 10", " x[i] += 10")
+    for source, expected in ((text, 31), (deeper, 11)):
+        namespace = {}
+        exec(source, namespace)
+        assert launched(xq.kernel(namespace["count"])) == [expected] * 3
+
+
+__offset, _Model__offset = 100, 200
+
+
+class _Model:
+    def __init__(self):
+        self.__gain = 4
+
+    def kernel(self):
+        @xq.kernel
+        def scale(i, __x):
+            __own = i * self.__gain
+            __x[i] = __own + __offset
+
+        return scale
+
+
+@pytest.mark.parametrize("selector", ["host", "debug"])
+def test_private_names_in_a_class_are_mangled_as_python_does(selector):
+    kernel = _Model().kernel()
+    assert launched(kernel, selector) == [200, 204, 208]
+    assert launched(pickle.loads(pickle.dumps(kernel)), selector) == [200, 204, 208]
+
+
 def test_a_script_that_is_piped_in_has_no_source_and_gets_the_remedy():
     output = python("-", input=SESSION)
     assert "CompileError" in output and "define it in a file or a notebook cell" in output

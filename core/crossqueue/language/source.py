@@ -6,6 +6,7 @@ import ast
 import functools
 import linecache
 import os
+import re
 import sys
 import textwrap
 import time
@@ -17,6 +18,7 @@ from crossqueue.errors import CompileError
 
 _IMPORTED = time.time()
 _HISTORY_LINES = 2000
+_NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
 
 _versions: dict[str, list[tuple[tuple[int, int], list[str]]]] = {}
 """Each text that a file has had, with its time and size. Running code may be from any of them."""
@@ -48,7 +50,8 @@ class Source:
         """The definition, with the file's own lines and columns. It is shared: never change it."""
         if self._tree is None:
             try:
-                self._tree = self._parse()
+                tree = self._parse()
+                self._tree = tree and _mangle(tree, self._code.co_qualname)
             except (RecursionError, MemoryError):
                 raise CompileError(
                     f"{self.filename}:{self.first_line}: {self._code.co_name} is nested too "
@@ -120,8 +123,10 @@ def capture(function: FunctionType) -> Source:
     if not versions or versions[-1][0] != stamp:
         linecache.checkcache(code.co_filename)
         versions.append((stamp, list(linecache.getlines(code.co_filename))))
+    # A copy may bring an old time of modification with it.
+    is_untouched = max(status.st_mtime, status.st_ctime) < _IMPORTED and len(versions) == 1
     # pytest rewrites assertions, so such code equals no text.
-    if (status.st_mtime < _IMPORTED and len(versions) == 1) or "@pytest_ar" in code.co_names:
+    if is_untouched or "@pytest_ar" in code.co_names:
         return Source(code, versions[-1][1], code.co_firstlineno)
     for _, lines in reversed(versions):
         if code.co_firstlineno in _places(code, "".join(lines)):
@@ -199,17 +204,32 @@ def _essence(code: CodeType) -> object:
     """Give what two compilations of one definition share, whatever surrounds them."""
     import dis
 
-    steps = []
+    steps: list[tuple[str, str | int]] = []
+    numbers = {}
     for step in dis.get_instructions(code):
+        numbers[step.offset] = len(steps)
         # `module.name(...)` compiles in two ways, by whether the same text holds the import.
         name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
         if name in ("PUSH_NULL", "EXTENDED_ARG", "NOP"):
             continue
-        if step.opcode in dis.hasjrel or isinstance(step.argval, CodeType):
-            steps.append((name, ""))
+        if step.opcode in dis.hasjrel:
+            steps.append((name, step.argval))
         else:
-            steps.append((name, repr(step.argval)))
-    return code.co_varnames, steps
+            steps.append((name, "" if isinstance(step.argval, CodeType) else repr(step.argval)))
+    # Two texts that differ only in a line's indentation differ only in where their jumps go.
+    return code.co_varnames, [(op, numbers[to] if isinstance(to, int) else to) for op, to in steps]
+
+
+def _mangle(tree: ast.FunctionDef, qualified_name: str) -> ast.FunctionDef:
+    """Spell private names as Python does within a class: `__gain` in `Model` is `_Model__gain`."""
+    outer = re.sub(r"[^.]+\.<locals>\.", "", qualified_name).split(".")[:-1]
+    owner = outer[-1].lstrip("_") if outer else ""
+    for node in ast.walk(tree) if owner else ():
+        if field := _NAME_FIELDS.get(type(node)):
+            name = getattr(node, field)
+            if name.startswith("__") and not name.endswith("__"):
+                setattr(node, field, f"_{owner}{name}")
+    return tree
 
 
 def _parse_text(text: str) -> ast.Module | None:
