@@ -32,7 +32,7 @@ def view_memory(address: int, nbytes: int) -> NDArray[np.uint8]:
     [1, 2]
     """
     # An array type for each length would be made anew, and slowly, for most calls.
-    return np.frombuffer(_Span.from_address(address), np.uint8, nbytes)
+    return np.frombuffer(memoryview(_Span.from_address(address)), np.uint8, nbytes)
 
 
 def unpack_arguments(compiled: CompiledKernel, launch: Launch) -> tuple[Any, ...]:
