@@ -31,6 +31,22 @@ class Derived(Pair):
     pass
 
 
+class Shadowing(Pair):
+    first = property(print)
+
+
+class Vector(NamedTuple):
+    x: object
+    y: object
+    __add__ = __rmul__ = __eq__ = __contains__ = print
+
+
+class Wrapping(NamedTuple):
+    x: object
+    y: object
+    __getitem__ = print
+
+
 class Computed:
     @property
     def value(self):
@@ -64,6 +80,9 @@ NAMES = {
     "random": random,
     "Pair": Pair,
     "Derived": Derived,
+    "shadowed": Shadowing(1, 2),
+    "Vector": Vector,
+    "Wrapping": Wrapping,
     "TABLE": np.arange(3),
     "LIST": [1, 2],
     "computed": Computed(),
@@ -196,9 +215,19 @@ RANGE_KERNELS = [
     ("x[i] = «x[...]»", "an index must be an integer"),
     ("x[i] = «x[i, 0]»", "has 2 indices"),
     ("x[i] = «x[::i]»[0]", "step must be a constant"),
-    ("«n[i]» = 0", "not one element"),
+    ("«n[:] = 1, 2»", "takes a number"),
     ("«x[:]» += 1", "not one element"),
     ("«x[i] = n[i]»", "takes a number"),
+    ("«x[:] = n[i]»", "cannot assign one array to another"),
+    ("x[i] = «((0,) * 1025)[i]»", "at most 1024 values"),
+    ("v = «Vector(i, i) + Vector(1, 2)»", "Vector has its own __add__"),
+    ("v = «2 * Vector(i, i)»", "Vector has its own __rmul__"),
+    ("v = «(1, 2) != Vector(i, i)»", "Vector has its own __eq__"),
+    ("v = «i in Vector(i, i)»", "Vector has its own __contains__"),
+    ("v = «Wrapping(i, i)»[2]", "Wrapping has its own __getitem__"),
+    ("v = «shadowed.first»", "Shadowing has its own first"),
+    ("v = «Pair(i, i)._replace(third=1)»", "no field 'third'"),
+    ("v = «n[i, 0].bit_length»()", "int(v).bit_length()"),
     ("x[i] = «i[0]»", "a run-time int cannot be indexed"),
     ("x[i] = «x(i)»", "cannot be called"),
     ("if «x»: pass", "neither true nor false"),
@@ -206,7 +235,6 @@ RANGE_KERNELS = [
     ("x[i] = «i in x»", "Loop over its elements"),
     ("x[i] = «(1, 2) < (i, 2)»", "have no order"),
     ("«a, b» = i", "a tuple only if its size is one"),
-    ("«a, b» = n[i]", "Read each element"),
     ("«a, *b» = 1, 2", "Slice the tuple"),
     ("«(1, 2)[0]» = 1", "a tuple cannot be changed"),
     ("x[i] = «x.shape[1]»", "no index of a tuple of 1"),
@@ -369,7 +397,7 @@ def doubling_helpers(count):
         (doubling_helpers(60), "x[i] = f60(i)", "more than 100 deep"),
         (doubling_helpers(30), "x[i] = f30(i)", "has over"),
         ("", "t = (0,) * 999\nfor a in t:\n for b in t:\n  for c in t: pass", "has over"),
-        ("", "t = (i,) * 4000\nfor a in t:\n x[i] += t[i] + sum(t) + (i in t)", "has over"),
+        ("", "t = (i,) * 1000\nfor a in t:\n x[i] += t[i] + sum(t) + (i in t)", "has over"),
         ("", "t = (1,)\n" + "t = t + t\n" * 100, "at most 4096 values"),
         ("", "t = (1,)\n" + "t = (t,)\n" * 100, "at most 16 deep"),
         ("", "t = 'a'\n" + "t = f'{t}{t}'\n" * 100, "characters"),

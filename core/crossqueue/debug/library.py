@@ -9,6 +9,7 @@ import cmath
 import ctypes
 import functools
 import math
+import operator
 import os
 import sys
 from collections.abc import Callable
@@ -30,6 +31,11 @@ _UNARY = (
     *("tan", "tanh"),
 )
 _BINARY = ("atan2", "copysign", "fmod", "pow")
+_OPERATORS: dict[str, type[ast.operator]] = {
+    "add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "truediv": ast.Div, "floordiv": ast.FloorDiv,
+    "mod": ast.Mod, "pow": ast.Pow, "lshift": ast.LShift, "rshift": ast.RShift,
+    "and_": ast.BitAnd, "or_": ast.BitOr, "xor": ast.BitXor,
+}  # fmt: skip
 _IN_LONG_DOUBLE = ("cbrt", "cos", "erfc", "lgamma", "sin", "tan", "tgamma")
 """In double, glibc's can be more than 4 ULP off."""
 
@@ -159,6 +165,8 @@ _REPLACEMENTS: dict[object, Function] = {
     abs: _absolute,
     round: _whole(np.rint),
     sum: lambda values, start=0: functools.reduce(BINARY[ast.Add], values, start),
+    math.prod: lambda values, start=1: functools.reduce(BINARY[ast.Mult], values, start),
+    **{getattr(operator, name): BINARY[op] for name, op in _OPERATORS.items()},
     divmod: lambda a, b: (BINARY[ast.FloorDiv](a, b), BINARY[ast.Mod](a, b)),
     pow: arithmetic.power,
     range: lambda *bounds: range(*map(to_int, bounds)),

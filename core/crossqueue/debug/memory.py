@@ -76,6 +76,10 @@ class CheckedArray:
         return self._data.size
 
     @property
+    def itemsize(self) -> int:
+        return self._data.itemsize
+
+    @property
     def T(self) -> CheckedArray:
         return self._view(self._data.T)
 
@@ -109,10 +113,18 @@ class CheckedArray:
         index, site = key
         cell = self._locate(index)
         if cell is None:
-            raise Fault(f"{self.name} has {self.ndim} dimensions, and needs an index for each")
+            self._view(self._data[index], self._element(index))._fill(value, site)
+            return
         if self._history is not None:
             self._note(self._history.write, "writes", cell, index, site)
         self._data[index] = self._convert(value)
+
+    def _fill(self, value: Any, site: str) -> None:
+        values = value if isinstance(value, tuple) else (value,)
+        if len(values) not in (1, len(self)):
+            raise Fault(f"an array of length {len(self)} does not match {len(values)} values")
+        for index, item in zip(range(len(self)), itertools.cycle(values)):
+            self[index, site] = item
 
     def atomically(self, site: str, index: Any, combine: Callable[..., Any], *operands: Any) -> Any:
         """Replace an element by `combine(element, *operands)`, and give its old value."""

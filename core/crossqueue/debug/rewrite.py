@@ -9,6 +9,7 @@ becomes a generator. As in the compiler, each call of a helper gets its own copy
 import ast
 import copy
 import inspect
+import operator
 from collections.abc import Callable
 from numbers import Number
 from types import CodeType, FunctionType, ModuleType
@@ -269,7 +270,7 @@ class _Rewriter:
             return call
         if callee is breakpoint:  # A debugger stops in the frame that calls it.
             return ast.Call(self._call(library.debugger), [], [])
-        if callee is pow and len(node.args) == 2:
+        if callee in (pow, operator.pow) and len(node.args) == 2:
             replacement = self._operator(ast.Pow(), node.args[1])
         return self._copy(node) if replacement is None else self._redirected(node, replacement)
 

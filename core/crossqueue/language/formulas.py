@@ -64,6 +64,31 @@ def gcd(a: Any, b: Any) -> Any:
 
 
 @func
+def _magnitude(x: Any) -> Any:
+    bits = wrap(x, np.uint64 if x.dtype.itemsize == 8 else np.uint32)
+    return select(x < 0, -bits, bits)
+
+
+@func
+def bit_count(x: Any) -> Any:
+    """Count the ones of `abs(x)`. LLVM knows these steps, and makes one instruction of them."""
+    bits = _magnitude(x)
+    width = 8 * bits.dtype.itemsize
+    ones = 2**width - 1
+    bits -= (bits >> 1) & (ones // 3)
+    bits = (bits & (ones // 5)) + ((bits >> 2) & (ones // 5))
+    return (((bits + (bits >> 4)) & (ones // 17)) * (ones // 255)) >> (width - 8)
+
+
+@func
+def bit_length(x: Any) -> Any:
+    bits = _magnitude(x)
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits |= bits >> shift
+    return bit_count(bits)
+
+
+@func
 def sign(x: Any) -> Any:
     return select(x != x, x, x.dtype.type(x > 0) - x.dtype.type(x < 0))
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 from collections.abc import Callable
-from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from types import FunctionType, UnionType
+from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast, get_args, get_origin
 
 from crossqueue.errors import ArgumentError
 from crossqueue.language import pickling
@@ -95,6 +96,10 @@ class Kernel(Definition):
             for position, name in enumerate(code.co_varnames[: code.co_argcount])
             if _is_const(function.__annotations__.get(name), function.__globals__)
         )
+        if code.co_flags & inspect.CO_VARARGS:
+            rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount]
+            if _is_const(function.__annotations__.get(rest), function.__globals__):
+                self.constants |= -1 << code.co_argcount
         self.specialisations = {}
         self.latest = None
 
@@ -124,10 +129,13 @@ class Func(Definition):
 
 def _is_const(annotation: object, namespace: dict[str, Any]) -> bool:
     if not isinstance(annotation, str):
-        return annotation is Const
+        # `Const | None` is how a type checker wants a default of None to be written.
+        is_union = get_origin(annotation) in (Union, UnionType)
+        return annotation is Const or (is_union and Const in get_args(annotation))
     # Under `from __future__ import annotations` the name may be one that only a type checker sees.
-    name = re.sub(r"\[.*|['\"\s]", "", annotation)
-    return name.rpartition(".")[2] == "Const" or namespace.get(name) is Const
+    union = re.sub(r"\[.*|\]", "", re.sub(r"['\"\s]|(?:\w+\.)?Optional\[", "", annotation))
+    names = union.split("|")
+    return any(name.rpartition(".")[2] == "Const" or namespace.get(name) is Const for name in names)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -1,7 +1,11 @@
 """Statements, helpers, tuples and arrays mean what they mean in Python."""
 
+import collections
 import dataclasses
 import enum
+import math
+import operator
+import sys
 import types
 from typing import NamedTuple
 
@@ -325,6 +329,73 @@ def test_a_change_to_anything_compiled_in_is_seen_at_the_next_launch(queue, monk
     assert launched() == [11, 12, 13, -10, 7]
     monkeypatch.setitem(globals(), "abs", xq.func(lambda value: value))
     assert launched() == [11, 12, 13, -10, -7]
+
+
+def test_a_changed_default_is_seen_at_the_next_launch(queue):
+    @xq.func
+    def total(first=1, *, second=10):
+        return first + second
+
+    @xq.kernel
+    def read(i, out):
+        out[i] = total()
+
+    assert run(queue, 1, read, VALUES)[0][0] == 11
+    total.function.__defaults__ = (2,)
+    assert run(queue, 1, read, VALUES)[0][0] == 12
+    total.function.__kwdefaults__["second"] = 20
+    assert run(queue, 1, read, VALUES)[0][0] == 22
+
+
+def test_a_changed_attribute_of_an_enums_member_is_seen_at_the_next_launch(queue):
+    member = enum.Enum("Material", ["STEEL"]).STEEL
+
+    @xq.kernel
+    def read(i, out):
+        out[i] = member.density + member.value
+
+    for member.density in (7, 8):
+        check_kernel(queue, N, read, VALUES)
+
+
+def test_const_may_be_optional_or_mark_all_the_other_arguments(queue):
+    @xq.kernel
+    def pick(i, out, first: xq.Const | None, second: "xq.Const | None", *rest: xq.Const):
+        out[i] = len((1,) * first + (1,) * second + (1,) * rest[0] * rest[1])
+
+    for counts in ((1, 2, 3, 4), (1, 2, 3, 5)):
+        check_kernel(queue, N, pick, VALUES, *counts)
+
+
+def test_rows_are_unpacked_assigned_and_filled(queue):
+    @xq.kernel
+    def rotate(i, points, blocks):
+        x, y, z = points[i]
+        points[i] = y, z, x + points.itemsize
+        blocks[i] = x
+        blocks[i, ::-2, 1:] = (z + i) / np.float32(2) if i % 2 else 7
+        blocks[i, 1, : i % 3] = (y,)
+        (a, b), _, last = blocks[i]
+        last[:] = b, a
+        for left, right in blocks[i]:
+            points[i, 0] += left * right
+
+    points = np.stack([VALUES, VALUES[::-1], VALUES % 7], axis=1).astype(np.int16)
+    check_kernel(queue, N, rotate, points, np.zeros((N, 3, 2), np.float32))
+
+
+def test_replace_operator_functions_and_other_small_friends(queue):
+    span = collections.namedtuple("Span", "low high")
+
+    @xq.kernel
+    def apply(i, out, x, operations: xq.Const):
+        for n, operation in enumerate(operations):
+            out[i, n] = operation(x[i], i % 3 + 1)
+        out[i, -3], out[i, -2] = span(i, 0)._replace(high=x[i])
+        out[i, -1] = math.prod(out.shape) + sys.float_info.mant_dig
+
+    operations = (operator.add, operator.floordiv, operator.pow, operator.xor, operator.lt)
+    check_kernel(queue, N, apply, table(8), VALUES, operations)
 
 
 def test_names_need_not_be_ascii_or_unknown_to_c(queue):

@@ -249,3 +249,13 @@ def test_random_numbers_have_their_distributions():
     for values in (uniform, normal):
         # Kolmogorov and Smirnov's bound at the 1% level.
         assert abs(values - (np.arange(count) + 0.5) / count).max() < 1.63 / count**0.5
+
+
+def test_bits_are_counted(queue):
+    def counts(a, b, c, d):
+        strong = (a.bit_count(), b.bit_count(), c.bit_count(), d.bit_count())
+        weak = (int(c).bit_count(), int(c).bit_length(), int(b).bit_length(), (9).bit_length())
+        return (*strong, *weak, np.bitwise_count(a), np.bitwise_count(d), np.bitwise_count(a > 0))
+
+    types = ("int8", "uint32", "int64", "uint64")
+    check_results(queue, counts, *(np.resize(samples(dtype), 17) for dtype in types))

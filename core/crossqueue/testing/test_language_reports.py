@@ -120,3 +120,19 @@ def test_what_python_would_raise_for_is_reported(queue):
     assert "'value'" in failure(queue, 1, risky, x, False, 1, 2)
     assert "range()" in failure(queue, 1, risky, x, True, 0, 2)
     assert "negative" in failure(queue, 1, risky, x, True, 1, -1)
+
+
+def test_a_row_of_another_length_is_not_unpacked_or_assigned(queue):
+    @xq.kernel
+    def unpack(i, x):
+        left, right = x[i]  # here
+        x[i, 0] = left + right
+
+    @xq.kernel
+    def assign(i, x):
+        x[i] = 1, 2  # here
+
+    for columns in (1, 3):
+        x = np.zeros((1, columns), np.int32)
+        assert "2" in failure(queue, 1, unpack, x).partition("work-item")[2]
+        assert f"length {columns} does not match 2 values" in failure(queue, 1, assign, x)

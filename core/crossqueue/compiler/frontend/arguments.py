@@ -50,7 +50,7 @@ def receive(unit: Unit, kernel: Kernel) -> Variables:
             raise
         slot += slot_count(argument)
     try:
-        return parameters.bind(kernel, values, {})
+        return parameters.bind(unit, kernel, values, {})
     except TypeError as error:
         count = len(signature.arguments)
         first = "the work-item's index and " if signature.ndim else "no index and "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from crossqueue.compiler import ir
 from crossqueue.compiler.frontend import integers, reporting
 from crossqueue.compiler.frontend.builder import I64, NO, ONE, YES, ZERO
-from crossqueue.compiler.frontend.conversion import index, scalar
+from crossqueue.compiler.frontend.conversion import hold, index, scalar
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
@@ -18,6 +18,7 @@ from crossqueue.compiler.frontend.values import (
     Slice,
     Tuple,
     Value,
+    constant,
     describe,
     integer,
     is_none,
@@ -160,11 +161,38 @@ def write(unit: Unit, element: Element, value: Number) -> None:
     access(unit, element, store)
 
 
+def fill(unit: Unit, element: Element, value: Number) -> None:
+    """Store a number in each element of a view."""
+    if not element.view.shape:
+        write(unit, element, value)
+        return
+    view, value = read(unit, element), hold(unit, scalar(unit, value, element.view.kind))
+    assert isinstance(view, Array)
+    loop = ir.For(unit.name("fill"), unit.variable(I64, "n"), ZERO, view.shape[0], 1, [])
+    with unit.inside(loop.body):
+        position = unit.bounded(loop.var, 0, unit.bounds(loop.stop)[1] - 1)
+        fill(unit, locate(unit, view, integer(position)), value)
+    unit.emit(loop)
+
+
+def exactly(unit: Unit, array: Array, count: int, what: str) -> list[Element]:
+    """Give the items along an array's first axis, of which there must be so many."""
+    extent = array.shape[0]
+
+    def explain() -> reporting.Message:
+        length = reporting.show(integer(extent))
+        return ["an array of length ", *length, f" does not match {count} {what}"]
+
+    matches = unit.compare("eq", extent, ir.Const(I64, count))
+    reporting.check(unit, matches, explain, is_assertion=True)
+    return [locate(unit, array, constant(n)) for n in range(count)]
+
+
 def require_element(element: Element) -> None:
     if element.view.shape:
         raise Refusal(
             f"this is {describe(element.view)}, not one element",
-            "give an index for every dimension, and loop to change a whole row",
+            "give an index for every dimension, and loop to update a whole row",
         )
 
 

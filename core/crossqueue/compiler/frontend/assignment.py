@@ -19,9 +19,9 @@ def assign(unit: Unit, target: ast.expr, value: Value) -> None:
         case ast.Subscript():
             element = place(unit, target)
             unit.frame.node = outer
-            arrays.write(unit, element, number(value, "an array's element"))
+            _store(unit, element, value)
         case ast.Tuple() | ast.List():
-            for part, item in zip(target.elts, _unpack(target.elts, value), strict=True):
+            for part, item in zip(target.elts, _unpack(unit, target.elts, value), strict=True):
                 assign(unit, part, item)
         case _:
             raise Refusal(
@@ -31,8 +31,25 @@ def assign(unit: Unit, target: ast.expr, value: Value) -> None:
     unit.ascend(outer)
 
 
-def place(unit: Unit, target: ast.Subscript) -> arrays.Element:
-    """Find the element that is to be written."""
+def _store(unit: Unit, element: arrays.Element, value: Value) -> None:
+    rank = len(element.view.shape)
+    if rank and isinstance(value, Array):
+        raise Refusal("a kernel cannot assign one array to another", "loop over the elements")
+    if rank != 1 or not isinstance(value, Tuple):
+        arrays.fill(unit, element, number(value, "an array's element"))
+        return
+    numbers = [number(item, "an array's element") for item in value.items]
+    if len(numbers) == 1:
+        arrays.fill(unit, element, numbers[0])
+        return
+    row = arrays.read(unit, element)
+    assert isinstance(row, Array)
+    for part, item in zip(arrays.exactly(unit, row, len(numbers), "values"), numbers, strict=True):
+        arrays.write(unit, part, item)
+
+
+def place(unit: Unit, target: ast.Subscript, is_update: bool = False) -> arrays.Element:
+    """Find the element, or the view, that is to be written."""
     outer = unit.descend(target)
     whole = evaluate(unit, target.value)
     if isinstance(whole, Tuple):
@@ -42,17 +59,21 @@ def place(unit: Unit, target: ast.Subscript) -> arrays.Element:
     if not isinstance(whole, Array):
         raise not_indexable(whole)
     element = arrays.locate(unit, whole, evaluate(unit, target.slice))
-    arrays.require_element(element)
+    if is_update:
+        arrays.require_element(element)
     unit.ascend(outer)
     return element
 
 
-def _unpack(targets: list[ast.expr], value: Value) -> tuple[Value, ...]:
+def _unpack(unit: Unit, targets: list[ast.expr], value: Value) -> tuple[Value, ...]:
     if any(isinstance(target, ast.Starred) for target in targets):
         raise Refusal("a starred name would be a list", "slice the tuple instead, as in t[1:]")
     if isinstance(value, Tuple) and len(value.items) == len(targets):
         return value.items
-    remedy = "give a name for each item. A range's index is a tuple only if its size is one"
-    if isinstance(value, Array):
-        remedy = "read each element, as in `x, y = a[i, 0], a[i, 1]`"
-    raise Refusal(f"{describe(value)} cannot be unpacked into {len(targets)} names", remedy)
+    if isinstance(value, Array) and value.shape:
+        parts = arrays.exactly(unit, value, len(targets), "names")
+        return tuple(arrays.read(unit, part) for part in parts)
+    raise Refusal(
+        f"{describe(value)} cannot be unpacked into {len(targets)} names",
+        "give a name for each item. A range's index is a tuple only if its size is one",
+    )

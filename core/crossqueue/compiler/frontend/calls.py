@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import math
 from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType
 from typing import Any, TypeVar
@@ -146,7 +145,9 @@ def _unknown(function: Any) -> Refusal:
         remedy = "use crossqueue.random.uniform(seed, counter), .normal or .bits"
     elif module.startswith("numpy") and name in ("array", "asarray", "empty", "zeros", "ones"):
         remedy = "use crossqueue.private_array(shape, dtype), or pass an array as an argument"
-    elif module.startswith("numpy") or owner is math:
+    elif isinstance(function, np.ufunc) or module in ("math", "cmath", "_operator"):
+        remedy = "write it with the functions that the language reference lists"
+    elif module.startswith("numpy"):
         remedy = "loop over the elements, with the scalar functions of the language reference"
     elif isinstance(function, FunctionType):
         remedy = "mark it @crossqueue.func, so that it is compiled with the kernel"

@@ -213,7 +213,7 @@ def _identical(left: Value, right: Value) -> bool:
             return left.value is right.value
     raise Refusal(
         f"`is` cannot tell {describe(left)} from {describe(right)} in a kernel",
-        "use ==, and keep `is` for None and for members of an Enum",
+        "use ==. Keep `is` for None, and for members of an Enum that is no IntEnum",
     )
 
 

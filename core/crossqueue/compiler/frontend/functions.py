@@ -1,5 +1,7 @@
 """Python's builtin functions, casts, and the primitives of the language's own libraries."""
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -150,11 +152,26 @@ def _fits(unit: Unit, value: Number, kind: Kind) -> bool:
     return isinstance(value, Literal) or unit.fits(value.real, kind.type)
 
 
-def _sum(unit: Unit, values: Value, /, start: Value = _ZERO) -> Value:
-    total = number(start, "sum()")
-    for value in _items(values, "sum"):
-        total = hold(unit, arithmetic.binary(unit, "+", total, number(value, "sum()")))
-    return total
+def _total(name: str, symbol: str, identity: int) -> Callable[..., Value]:
+    first = constant(identity)
+
+    def fold(unit: Unit, values: Value, /, start: Value = first) -> Value:
+        total = number(start, f"{name}()")
+        for value in _items(values, name):
+            total = hold(unit, arithmetic.binary(unit, symbol, total, number(value, f"{name}()")))
+        return total
+
+    return fold
+
+
+def _operator(symbol: str) -> Callable[..., Value]:
+    return lambda unit, a, b, /: arithmetic.binary(
+        unit, symbol, number(a, symbol), number(b, symbol)
+    )
+
+
+def _comparison(op: str) -> Callable[..., Value]:
+    return lambda unit, a, b, /: arithmetic.compare(unit, op, number(a, op), number(b, op))
 
 
 def _divmod(unit: Unit, x: Value, y: Value, /) -> Value:
@@ -248,11 +265,14 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     abs: lambda unit, value, /: arithmetic.unary(unit, "abs", number(value, "abs()")),
     min: _extreme("min", "lt"),
     max: _extreme("max", "gt"),
-    sum: _sum,
+    sum: _total("sum", "+", 0),
+    math.prod: _total("prod", "*", 1),
     all: lambda unit, values, /: tuples.combine(unit, "and", _items(values, "all")),
     any: lambda unit, values, /: tuples.combine(unit, "or", _items(values, "any")),
     divmod: _divmod,
     pow: _pow,
+    **{function: _operator(symbol) for symbol, function in arithmetic.OPERATORS.items()},
+    **{getattr(operator, op): _comparison(op) for op in ("eq", "ne", "lt", "le", "gt", "ge")},
     print: _print,
     breakpoint: _breakpoint,
     primitives.bitcast: bitcast,

@@ -274,6 +274,12 @@ def _conjugate(unit: Unit, kind: Kind, value: Number) -> Number:
     return functions.conjugate(unit, value) if kind.is_complex else value
 
 
+def _bitwise_count(unit: Unit, kind: Kind, value: Number) -> Number:
+    wide = kinds.INT if value.kind.is_bool else value.kind
+    counted = unit.call(formulas.bit_count, arithmetic.enter(unit, value, wide))
+    return arithmetic.leave(unit, counted, kind)
+
+
 def _signbit(unit: Unit, kind: Kind, value: Number) -> Number:
     if value.kind.is_float:
         value = _named("copysign")(unit, value.kind, Literal(kinds.FLOAT, 1.0), value)
@@ -358,6 +364,7 @@ _NUMPY: dict[str, _Step] = {
     "square": _square,
     "conjugate": _conjugate,
     "signbit": _signbit,
+    "bitwise_count": _bitwise_count,
 }
 _ARITIES = {"atan2": 2, "fmod": 2, "pow": 2, "copysign": 2}
 _CLASSES = ("isnan", "isinf", "isfinite")

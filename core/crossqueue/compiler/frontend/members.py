@@ -26,6 +26,8 @@ from crossqueue.compiler.frontend.values import (
     integer,
     number,
 )
+from crossqueue.language import formulas
+from crossqueue.language.kernel import Func
 
 _Members = dict[str, Callable[..., Value]]
 
@@ -39,15 +41,20 @@ def attribute(unit: Unit, owner: Value, name: str) -> Value:
             return names.attribute(unit, owner, name)
         case Tuple():
             fields = getattr(owner.cls, "_fields", ())
+            if name in (*fields, "_replace"):
+                owner.require_plain(name)
             if name in fields:
                 return owner.items[fields.index(name)]
             attributes = dict.fromkeys(fields, attribute)
+            methods = {"_replace": _replace} if fields else {}
         case Array():
             attributes = _ARRAY_ATTRIBUTES
         case Scalar() | Literal():
             attributes, methods = _PARTS, _NUMBER_METHODS
             if not owner.kind.weak:
                 attributes, methods = _STRONG_ATTRIBUTES, _STRONG_METHODS
+            if owner.kind.is_integer:
+                methods = methods | (_INT_METHODS if owner.kind.weak else _INTEGER_METHODS)
         case Item():
             methods = _ITEM_METHODS
         case Accumulator():
@@ -58,6 +65,8 @@ def attribute(unit: Unit, owner: Value, name: str) -> Value:
         return Method(name, methods[name], hold(unit, owner))
     known = [*attributes, *methods]
     remedy = f"use one of {', '.join(known)}" if known else "index it or unpack it"
+    if name == "bit_length":
+        remedy = "as in NumPy, only Python's int has it: write int(v).bit_length()"
     if name in _ITEM_METHODS:
         remedy = "launch over a crossqueue.NDRange, for the first parameter to be an item"
     raise Refusal(f"in a kernel, {describe(owner)} has no attribute {name!r}", remedy)
@@ -68,6 +77,7 @@ _ARRAY_ATTRIBUTES: _Members = {
     "size": arrays.size,
     "ndim": lambda _, array: constant(len(array.shape)),
     "dtype": lambda _, array: Static(array.kind.dtype),
+    "itemsize": lambda _, array: constant(array.kind.dtype.itemsize),
     "T": lambda _, array: replace(array, shape=array.shape[::-1], strides=array.strides[::-1]),
 }
 
@@ -93,6 +103,28 @@ def _item(unit: Unit, value: Number) -> Value:
     return convert(unit, value, kinds.COMPLEX if kind.is_complex else kinds.FLOAT)
 
 
+def _counter(formula: Func) -> Callable[[Unit, Number], Value]:
+    def count(unit: Unit, value: Number) -> Value:
+        if isinstance(value, Literal):
+            return constant(getattr(value.value, formula.name)())
+        counted = unit.call(formula, arithmetic.enter(unit, value, value.kind))
+        return arithmetic.leave(unit, counted, kinds.INT)
+
+    return count
+
+
+def _replace(unit: Unit, record: Tuple, /, **changes: Value) -> Value:
+    record_fields = dict(zip(record.cls._fields, record.items, strict=True))
+    if unknown := sorted(changes.keys() - record_fields.keys()):
+        raise Refusal(
+            f"{describe(record)} has no field {unknown[0]!r}",
+            f"use one of {', '.join(record_fields)}",
+        )
+    return make_tuple(unit, list((record_fields | changes).values()), record.cls)
+
+
+_INTEGER_METHODS: _Members = {"bit_count": _counter(formulas.bit_count)}
+_INT_METHODS = _INTEGER_METHODS | {"bit_length": _counter(formulas.bit_length)}
 _PARTS: _Members = {"real": _part(0), "imag": _part(1)}
 _STRONG_ATTRIBUTES = _PARTS | {"dtype": lambda _, value: Static(value.kind.dtype)}
 _NUMBER_METHODS: _Members = {"conjugate": _conjugate}

@@ -2,13 +2,12 @@
 
 import ast
 import builtins
-import enum
 import functools
 from types import ModuleType
 
 import numpy as np
 
-from crossqueue.compiler.compiled import MISSING, Guard
+from crossqueue.compiler.compiled import MISSING
 from crossqueue.compiler.frontend import reporting
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.merging import usable
@@ -24,7 +23,7 @@ from crossqueue.compiler.frontend.values import (
 from crossqueue.language import targeting
 
 _FIXED_MODULES = ("math", "cmath", "operator", "numpy", "ml_dtypes", "crossqueue")
-_FIXED_OBJECTS = (str, np.dtype, np.finfo, np.iinfo, enum.Enum)
+_FIXED_OBJECTS = (str, np.dtype, np.finfo, np.iinfo)
 
 
 def load(unit: Unit, node: ast.Name) -> Value:
@@ -79,7 +78,7 @@ def _outer(unit: Unit, name: str) -> object:
 
 def _guarded(unit: Unit, holder: object, name: str, value: object) -> object:
     if not unit.frame.is_library:
-        unit.guards[id(holder), name] = Guard(holder, name, value)
+        unit.guard(holder, name, value)
     return value
 
 

@@ -2,14 +2,16 @@
 
 import inspect
 
-from crossqueue.compiler.frontend.unit import Variables
+from crossqueue.compiler.frontend.unit import Unit, Variables, is_library
 from crossqueue.compiler.frontend.values import Tuple, Value, constant
 from crossqueue.language.kernel import Definition
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
-def bind(definition: Definition, arguments: list[Value], keywords: Variables) -> Variables:
+def bind(
+    unit: Unit, definition: Definition, arguments: list[Value], keywords: Variables
+) -> Variables:
     """Give each parameter its value, or raise `TypeError` as Python would."""
     code = definition.function.__code__
     is_plain = not (keywords or code.co_kwonlyargcount or code.co_flags & _VARIADIC)
@@ -23,9 +25,23 @@ def bind(definition: Definition, arguments: list[Value], keywords: Variables) ->
             raise TypeError(f"**{name} would be a dict, which a kernel cannot have")
         if parameter.kind is parameter.VAR_POSITIONAL:
             variables[name] = Tuple(given.get(name, ()))
+        elif name in given:
+            variables[name] = given[name]
         else:
-            variables[name] = given[name] if name in given else constant(parameter.default)
+            variables[name] = constant(parameter.default)
+            _guard_default(unit, definition, parameter)
     return variables
+
+
+def _guard_default(unit: Unit, definition: Definition, parameter: inspect.Parameter) -> None:
+    function = definition.function
+    if is_library(definition):
+        return
+    if parameter.kind is parameter.KEYWORD_ONLY:
+        unit.guard(function, "__kwdefaults__", function.__kwdefaults__)
+        unit.guard(function.__kwdefaults__, parameter.name, parameter.default)
+    else:
+        unit.guard(function, "__defaults__", function.__defaults__)
 
 
 def heading(definition: Definition) -> str:

@@ -68,7 +68,7 @@ def inline(
             "write a loop, with a crossqueue.private_array as its stack if it needs one",
         )
     try:
-        bound = parameters.bind(helper, [hold(unit, value) for value in arguments], keywords)
+        bound = parameters.bind(unit, helper, [hold(unit, v) for v in arguments], keywords)
     except TypeError as error:
         raise Refusal(
             f"this call does not fit {parameters.heading(helper)}: {error}", "match its parameters"
@@ -136,7 +136,7 @@ def _augmented(unit: Unit, node: ast.AugAssign) -> None:
         new = expressions.operate(unit, node.op, old, evaluate(unit, node.value))
         assignment.assign(unit, node.target, new)
         return
-    element = arrays.settled(unit, assignment.place(unit, node.target))
+    element = arrays.settled(unit, assignment.place(unit, node.target, is_update=True))
     old = arrays.read(unit, element)
     new = expressions.operate(unit, node.op, old, evaluate(unit, node.value))
     arrays.write(unit, element, number(new, "an array's element"))

@@ -31,6 +31,10 @@ from crossqueue.compiler.frontend.values import (
     remedy_for,
 )
 
+_MAX_CHOICES = 1024
+"""The time that LLVM takes grows as the square of their number."""
+_METHODS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "@": "matmul"}
+
 
 def element(unit: Unit, whole: Tuple, key: Value) -> Value:
     """Give `whole[key]`. An index that is known only at run time joins the items' types."""
@@ -49,6 +53,12 @@ def element(unit: Unit, whole: Tuple, key: Value) -> Value:
                 "check the index, and the number of dimensions of the range or the array",
             )
         return items[int(key.value)]
+    if whole.size > _MAX_CHOICES:
+        raise Refusal(
+            f"a tuple that is indexed at run time holds at most {_MAX_CHOICES} values, "
+            f"and this one has {whole.size}",
+            "pass the table as an array",
+        )
     position = unit.hold(position)
     arrays.checked(unit, Scalar(kinds.INT, position), ir.Const(I64, len(items)), "a tuple of ")
     paths = [{merging.RESULT: item} for item in items]
@@ -64,6 +74,9 @@ def element(unit: Unit, whole: Tuple, key: Value) -> Value:
 
 def operate(symbol: str, left: Value, right: Value) -> Value:
     """Apply a binary operator whose operands are not both numbers."""
+    if method := _METHODS.get(symbol):
+        _require_plain(left, f"__{method}__", f"__i{method}__")
+        _require_plain(right, f"__r{method}__")
     if symbol == "+" and isinstance(left, Tuple) and isinstance(right, Tuple):
         return Tuple(left.items + right.items)
     if symbol == "+" and isinstance(left, Static) and isinstance(right, Static):
@@ -84,10 +97,17 @@ def operate(symbol: str, left: Value, right: Value) -> Value:
     raise Refusal(f"{symbol} is not defined for {describe(left)} and {describe(right)}", remedy)
 
 
+def _require_plain(value: Value, *methods: str) -> None:
+    if isinstance(value, Tuple):
+        value.require_plain(*methods)
+
+
 def equal(unit: Unit, left: Value, right: Value) -> Number:
     """Give `left == right`, for any two values."""
     if is_number(left) and is_number(right):
         return arithmetic.compare(unit, "eq", left, right)
+    for side in (left, right):
+        _require_plain(side, "__eq__", "__ne__")
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         if len(left.items) != len(right.items):
             return FALSE
@@ -113,6 +133,7 @@ def equal(unit: Unit, left: Value, right: Value) -> Number:
 def contains(unit: Unit, whole: Value, item: Value) -> Number:
     """Give `item in whole`."""
     if isinstance(whole, Tuple):
+        whole.require_plain("__contains__")
         item = hold(unit, item)
         return combine(unit, "or", [equal(unit, item, each) for each in whole.items])
     if isinstance(whole, Static) and isinstance(item, Static):

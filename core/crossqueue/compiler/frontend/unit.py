@@ -114,7 +114,12 @@ class Frame:
         """Those of them that were read too early."""
         function = definition.function
         self.local_names = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
-        self.is_library = str(function.__module__).startswith("crossqueue.language.")
+        self.is_library = is_library(definition)
+
+
+def is_library(definition: Definition) -> bool:
+    """Say whether a helper is the language's own, which never changes."""
+    return str(definition.function.__module__).startswith("crossqueue.language.")
 
 
 class Unit(Builder):
@@ -166,6 +171,10 @@ class Unit(Builder):
             size = self.signature.local_size[dim]
             count = size if kind == "local" else count // size
         return self.bounded(ir.Id(kind, dim), 0, count - 1)
+
+    def guard(self, holder: object, name: str, value: object) -> None:
+        """Have each launch test that a look-up still gives the object that was compiled in."""
+        self.guards[id(holder), name] = Guard(holder, name, value)
 
     def push(self, frame: Frame) -> None:
         self.frames.append(frame)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
@@ -17,6 +18,7 @@ from crossqueue.compiler.frontend.kinds import Kind
 MAX_TUPLE_ITEMS = 4096
 MAX_TUPLE_DEPTH = 16
 MAX_TEXT = 65536
+_SEQUENCE_METHODS = ("__getitem__", "__iter__", "__reversed__", "__len__", "__bool__")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,20 @@ class Tuple:
         self.depth: int = 1 + max((item.depth for item in inner), default=0)
         if self.size > MAX_TUPLE_ITEMS or self.depth > MAX_TUPLE_DEPTH:
             raise oversized_tuple()
+        if cls is not tuple:
+            self.require_plain(*_SEQUENCE_METHODS)
+
+    def require_plain(self, *methods: str) -> None:
+        """Refuse to act as a tuple does where a NamedTuple's class would act in its own way."""
+        for name in methods:
+            # The class that `namedtuple` made has the fields, and `tuple` has the operators.
+            makers = (cls for cls in self.cls.__mro__ if "_fields" in vars(cls))
+            plain = tuple if name.startswith("__") else next(makers, tuple)
+            if getattr(self.cls, name, None) is not getattr(plain, name, None):
+                raise Refusal(
+                    f"{self.cls.__name__} has its own {name}, which a kernel cannot call",
+                    "write that as a helper outside the class, marked @crossqueue.func",
+                )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tuple) and (self.cls, self.items) == (other.cls, other.items)
@@ -154,7 +170,9 @@ def constant(value: object) -> Value:
     kind = kinds.of_class(type(value))
     if kind is not None:
         return Literal(kind, kind.cls(value))
-    return _constant_tuple(value, 1) if isinstance(value, tuple) else Static(value)
+    if isinstance(value, tuple) and type(value) is not type(sys.float_info):  # It is read by name.
+        return _constant_tuple(value, 1)
+    return Static(value)
 
 
 def _constant_tuple(value: tuple[object, ...], depth: int) -> Tuple:
