@@ -19,6 +19,8 @@ class HostAccess:
         waiting.refuse_if_recording("a host access to a buffer")
         self.use = buffer, mode
         self.step = Step()
+        self.submitter = waiting.local.actor.task
+        self.submitted = next(failures.clock)
         self.after: list[Step] = []
         self.actor: waiting.Actor | None = None
         self.coroutine: object = None

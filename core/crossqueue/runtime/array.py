@@ -36,6 +36,17 @@ class Shaped(View):
         whole = tuple(parts) if ... in parts else (*parts, ...)
         return self._viewed(operator.itemgetter(whole))
 
+    def __eq__(self, other: object) -> bool:
+        # Python's own answer, that `count[0] == 0` is never true, would be a wrong one.
+        if other is not self and isinstance(other, View | complex | float | int | np.generic):
+            raise ArgumentError(
+                f"== does not compare the elements of a {type(self).__name__}: "
+                "compare its .numpy(), or use `is`"
+            )
+        return other is self or NotImplemented
+
+    __hash__ = View.__hash__
+
     def __reduce__(self) -> Any:
         raise ArgumentError(f"a {type(self).__name__} cannot be pickled: send its .numpy()")
 

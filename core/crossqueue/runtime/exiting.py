@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import sys
+import threading
 from collections.abc import Callable
 
 from crossqueue.errors import Error
@@ -33,13 +34,19 @@ def _finish() -> None:
         failures.report_all()
         trace.write()
     housekeeper.stop()
-    place.close_all()
-    ownership.end_all()
+    # A daemon thread may be in the middle of a driver's call, and would crash the process.
+    if not scheduler.active and all(map(_is_ours, threading.enumerate())):
+        place.close_all()
+        ownership.end_all()
+
+
+def _is_ours(thread: threading.Thread) -> bool:
+    return thread is threading.main_thread() or thread.name.startswith("crossqueue-")
 
 
 def _finish_child() -> None:
     # The child's other threads still run, and what they hold up cannot be waited for.
-    if not any(isinstance(command, HostAccess) for command in list(scheduler.active)):
+    if not any(_is_threads_own(command) for command in list(scheduler.active)):
         _drain()
     failures.report_all()
 
@@ -57,16 +64,23 @@ def _finalise_with(function: Callable[[], None]) -> None:
     sys.modules["multiprocessing.util"].Finalize(None, function, exitpriority=100)
 
 
+def _is_threads_own(command: object) -> bool:
+    """Say whether it is a host access outside any task."""
+    return isinstance(command, HostAccess) and command.submitter is None
+
+
 def _drain() -> None:
-    while scheduler.active:
-        commands = list(scheduler.active)
+    """Wait for what is pending, and for what its tasks submit, but not for daemon threads' next."""
+    now = next(failures.clock)
+    while commands := [
+        each for each in list(scheduler.active) if each.submitted < now or each.submitter
+    ]:
         for command in commands:
-            if isinstance(command, HostAccess) and command.actor is not None:
-                command.end()  # Its thread will never leave the `with` block.
+            if _is_threads_own(command) and command.actor is not None:
+                command.end()  # Its thread may never leave the `with` block.
         for command in commands:
-            if not isinstance(command, HostAccess) or command.actor is None:
-                with contextlib.suppress(Error):
-                    waiting.wait_until_issued(command.step)
+            with contextlib.suppress(Error):
+                waiting.wait_until_issued(command.step)
     for busy in lane.busy():
         try:
             if not busy.place.is_gone() and (tail := busy.tail) is not None:

@@ -35,6 +35,7 @@ class Graph:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._parts: list[Work] = []
+        self._steps: set[Step] = set()
         self._after: list[Step] = []
         self._work: Work | None = None
         self._last: Step | None = None
@@ -67,12 +68,18 @@ class Graph:
                 f"{work.name} runs Python on the host, so it cannot be recorded: "
                 "submit it between launches of the graph"
             )
+        if any(step.state == State.RECORDED and step not in self._steps for step in after):
+            raise UnsupportedError(
+                "depends_on has an event of another graph's command, which never runs by itself: "
+                "give that graph's launch to this one's `launch(depends_on=...)`"
+            )
         if self._capture is not None and work.action is not None:
             self._record_natively(self._capture, work)
         self._parts.append(work)
         self._after += [step for step in after if step.state != State.RECORDED]
         step = Step()
         step.settle(State.RECORDED)
+        self._steps.add(step)
         return step
 
     def _record_natively(self, lane: Lane, work: Work) -> None:

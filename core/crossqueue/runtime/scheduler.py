@@ -70,6 +70,8 @@ class Command:
             for earlier in self.after:
                 if not self._is_past(earlier, poll=True):
                     earlier.shared = earlier.wanted = True
+                elif earlier.causes and earlier.state == State.DONE and not earlier.tainted():
+                    self._forget(earlier)
             blocks = not work.is_host_task and (work.producers or queue._lanes[0].exposed)
             if blocks:
                 self._wait_for_turn()
@@ -100,6 +102,14 @@ class Command:
             else:
                 waiter()
         return following
+
+    def _forget(self, failed: Step) -> None:
+        """A failure that has been collected must not keep memory off the launch path for ever."""
+        for view, _ in self.work.uses:
+            if view._ledger is None and view._storage.birth is failed:
+                view._storage.birth = None
+            elif view._ledger is not None and view._ledger.writer is failed:
+                view._ledger.writer = None
 
     def _is_past(self, earlier: Step, *, poll: bool = False) -> bool:
         """Say whether a step has ended, or can be waited for natively."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Hashable
+from dataclasses import fields, is_dataclass
+from types import BuiltinFunctionType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +28,7 @@ BOUNDS_VARIABLE = "CROSSQUEUE_CHECK_BOUNDS"
 MAX_SPECIALISATIONS = 1024
 """For one kernel. Past it the oldest is dropped, and would come back from the cache."""
 _MAX_CONSTANT_DEPTH = 8
+_EXACT = (int, str, range, np.dtype, BuiltinFunctionType)
 
 _lock = threading.RLock()
 
@@ -127,7 +130,25 @@ def _identity(value: object, depth: int) -> tuple[object, object]:
             f"a Const argument is compiled in, so it cannot be a {type(value).__name__}: "
             "pass a number, a string, a tuple, a dtype or a @func"
         )
-    return type(value), value
+    if _compares_exactly(value):
+        return type(value), value
+    # A class's own == may overlook what a kernel reads, such as whether a field is 2 or 2.0.
+    if not is_dataclass(value) or depth == _MAX_CONSTANT_DEPTH:
+        return type(value), id(value)  # The specialisation keeps the object alive.
+    state = {f.name: getattr(value, f.name, None) for f in fields(value)}
+    state |= getattr(value, "__dict__", {})
+    return type(value), tuple((name, _field(part, depth)) for name, part in state.items())
+
+
+def _compares_exactly(value: object) -> bool:
+    return isinstance(value, _EXACT) or type(value).__eq__ is object.__eq__
+
+
+def _field(value: object, depth: int) -> object:
+    try:
+        return _identity(value, depth + 1)
+    except ArgumentError:  # The kernel may never read it.
+        return id(value)
 
 
 @forking.in_child

@@ -182,3 +182,11 @@ def test_bad_input_is_named(queue, call, message):
 def test_an_index_out_of_range_is_refused(queue):
     with pytest.raises(IndexError, match="out of bounds"):
         queue.empty(3)[3]
+
+
+def test_a_comparison_is_refused_and_not_merely_false(queue):
+    x = queue.zeros(2, "int32")
+    for compare in (lambda: x[0] == 0, lambda: x[0] != 0.0, lambda: 0 in x, lambda: x[0] == x[1]):
+        with pytest.raises(xq.ArgumentError, match=r"\.numpy\(\)"):
+            compare()
+    assert x in {x} and x not in (None, "text")

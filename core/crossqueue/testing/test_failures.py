@@ -134,6 +134,8 @@ def test_an_array_made_behind_a_failure_has_its_contents(queue):
     with pytest.raises(xq.DependencyError):
         skipped.wait()
     assert [set(x.numpy()) for x in (zeros, copy, source)] == [{0}, {3}, {3}]
+    queue.parallel_for(1, increment, zeros)
+    assert zeros._storage.birth is None  # Its launches need the scheduler no more.
 
 
 @pytest.mark.needs("native_stream")

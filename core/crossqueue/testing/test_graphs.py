@@ -125,3 +125,14 @@ def test_copies_read_their_sources_last_write_at_each_launch(queue):
             xq.Queue(queue.device).fill(x, value, depends_on=[task])
             assert not graph.launch().done
         assert z.numpy().tolist() == [value] * 2
+
+
+def test_a_dependency_on_another_graphs_command_is_refused(queue):
+    x, other = queue.zeros(1, "int32"), xq.Queue(queue.device)
+    with queue.record() as graph, other.record():
+        event = queue.fill(x, 1)
+        queue.parallel_for(1, increment, x, depends_on=[event])
+        with pytest.raises(xq.UnsupportedError, match="another graph"):
+            other.fill(x, 3, depends_on=[event])
+    graph.launch()
+    assert x.item() == 2

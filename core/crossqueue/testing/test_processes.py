@@ -103,3 +103,26 @@ def test_pending_work_finishes_in_a_child_of_multiprocessing(run):
     """)
     assert result.stdout == "finished\n0\n"
     assert result.stderr.count("ZeroDivisionError: on purpose") == 1
+
+
+def test_the_exit_waits_for_a_tasks_host_access_and_for_no_daemon_thread(run):
+    result = run("""
+        x, inside = xq.Buffer(np.zeros(1, "int32")), threading.Event()
+
+        def task():
+            with x.host_access() as array:
+                inside.set()
+                time.sleep(0.2)
+                array[0] = 5
+
+        def submit_for_ever(own):
+            while True:
+                own.host_task(time.sleep, 0.02)
+                time.sleep(0.01)
+
+        xq.Queue(queue.device).host_task(task)
+        inside.wait()
+        queue.host_task(print, x.read())
+        threading.Thread(target=submit_for_ever, args=[xq.Queue(queue.device)], daemon=True).start()
+    """)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "[5]\n", "")
