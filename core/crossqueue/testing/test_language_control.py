@@ -367,6 +367,21 @@ def test_const_may_be_optional_or_mark_all_the_other_arguments(queue):
         check_kernel(queue, N, pick, VALUES, *counts)
 
 
+def test_const_objects_that_are_equal_but_not_alike_get_their_own_code(queue):
+    @dataclasses.dataclass(frozen=True)
+    class Options:
+        gain: float
+        offset: int = dataclasses.field(default=0, compare=False)
+
+    @xq.kernel
+    def scale(i, out, options: xq.Const):
+        out[i] = np.uint8(100 + i) * options.gain + options.offset
+
+    for options in (Options(3), Options(np.float32(3)), Options(3, 5), Options(3)):
+        check_kernel(queue, N, scale, VALUES, options)
+    assert len(scale.specialisations) == 3
+
+
 def test_rows_are_unpacked_assigned_and_filled(queue):
     @xq.kernel
     def rotate(i, points, blocks):
