@@ -365,6 +365,8 @@ class Function:
     """The report, if any, is global memory whose `slot` is `REPORT_SLOT`."""
     reductions: list[Reduction]
     body: list[Stmt]
+    short_extents: tuple[int, ...] = ()
+    """The range's last extents, if they are known. Only a CPU's target is told them."""
 
 
 REPORT_SLOT = -2

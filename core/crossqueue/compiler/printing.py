@@ -12,6 +12,8 @@ def text(function: ir.Function) -> str:
         f"kernel {function.name}(ndim={function.ndim}, local_size={function.local_size}, "
         f"small={function.small}, slots={function.slots}):"
     ]
+    if function.short_extents:
+        lines.append(f"    short_extents {function.short_extents}")
     for m in function.memories:
         lines.append(
             f"    {m.space} {m.name}: {m.type}(slot={m.slot}, count={m.count}, align={m.align}, "

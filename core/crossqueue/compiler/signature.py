@@ -84,6 +84,8 @@ class Signature:
     """The work-group's shape in an ND-range launch, slowest dimension first."""
     small: bool = True
     """The range's item count and each array's extents and span, in bytes, are below 2**31."""
+    short_extents: tuple[int, ...] = ()
+    """The last extents of a range of many short rows, such as (3,) for (1080, 1920, 3)."""
 
 
 def slot_count(argument: ArgumentType) -> int:

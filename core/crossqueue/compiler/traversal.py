@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from crossqueue.compiler import ir
 
+Names: TypeAlias = Mapping[ir.Var, ir.Var] | Mapping[ir.Id, ir.Var]
 _Statement = TypeVar("_Statement", bound=ir.Stmt)
 # A table is several times quicker than a `match`, and every pass spends much of its time here.
 _OPERANDS: dict[type, Callable[[Any], tuple[ir.Expr, ...]]] = {
@@ -103,14 +104,15 @@ def fresh_names(body: list[ir.Stmt], hint: str) -> Iterator[str]:
     yield from (name for n in itertools.count() if (name := f"{hint}_{n}") not in taken)
 
 
-def substitute(root: ir.Expr, names: Mapping[ir.Var, ir.Var]) -> ir.Expr:
+def substitute(root: ir.Expr, names: Names) -> ir.Expr:
     """Give an expression that reads other variables."""
     if not names:
         return root
+    leaves: Mapping[Any, ir.Expr] = names
     known: dict[int, ir.Expr] = {}
     for expr in subexpressions([root]):
-        if isinstance(expr, ir.Var):
-            known[id(expr)] = names.get(expr, expr)
+        if isinstance(expr, ir.Var | ir.Id):
+            known[id(expr)] = leaves.get(expr, expr)
         elif all(known[id(part)] is part for part in operands(expr)):
             known[id(expr)] = expr
         else:
@@ -118,7 +120,7 @@ def substitute(root: ir.Expr, names: Mapping[ir.Var, ir.Var]) -> ir.Expr:
     return known[id(root)]
 
 
-def rewritten(stmt: _Statement, names: Mapping[ir.Var, ir.Var]) -> _Statement:
+def rewritten(stmt: _Statement, names: Names) -> _Statement:
     """Give a statement that reads and assigns other variables. Its bodies stay as they are."""
     if not names:
         return stmt

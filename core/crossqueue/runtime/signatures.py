@@ -28,7 +28,10 @@ def signature_of(packed: bytes, constants: list[object]) -> Signature:
     entries = struct.iter_unpack("4B", packed[_HEADER.size :])
     values = iter(constants)
     arguments = tuple(_argument(entry, entries, values) for entry in entries)
-    return Signature(ndim, arguments, tuple_index, tuple(local[:ndim]) if grouped else None, small)
+    known = tuple(filter(None, local))
+    if grouped:
+        return Signature(ndim, arguments, tuple_index, known, small)
+    return Signature(ndim, arguments, tuple_index, None, small, short_extents=known)
 
 
 def _argument(

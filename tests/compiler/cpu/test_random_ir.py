@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.cpu import CpuTarget
+from crossqueue.compiler.cpu import CpuTarget, effort, target
 from crossqueue.compiler.ir import Type
 
 I64 = Type.I64
@@ -343,15 +343,36 @@ def test_vectors_agree_with_one_item_at_a_time(seed, arch, link):
     choices = random.Random(seed)
     group = choices.choice(GROUPS) if seed % 2 else None
     shape = (*group[:-1], 2 * group[-1]) if group else choices.choice(RANGES)
-    function = Writer(seed, shape, group).function()
+    check(Writer(seed, shape, group).function(), shape, seed, arch, link)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_short_dimensions_as_loops_agree_too(seed, arch, link):
+    seed += zlib.crc32(arch.encode())
+    shape, ndim = random.Random(seed).choice([((37, 3), 1), ((19, 2, 3), 1), ((2, 21, 1), 2)])
+    function = Writer(seed, shape, None).function()
+    function.short_extents = shape[ndim:]
+    check(function, shape, seed, arch, link)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::8])
+@pytest.mark.parametrize("name", ["ROLLED", "LIGHT", "NONE"])
+def test_code_for_heavy_kernels_agrees_too(seed, name, arch, link, monkeypatch):
+    monkeypatch.setattr(target, "choose_effort", lambda function: getattr(effort, name))
+    seed += zlib.crc32(f"{arch} {name}".encode())
+    group = random.Random(seed).choice(GROUPS)
+    shape = (*group[:-1], 2 * group[-1])
+    check(Writer(seed, shape, group).function(), shape, seed, arch, link)
+
+
+def check(function, shape, seed, arch, link):
     source = np.random.default_rng(seed).integers(-20, 50, SOURCE_SIZE)
     sizes = {"output": CELLS * math.prod(shape), "counts": 7001, "total": 1}
     expected = {name: [0] * size for name, size in sizes.items()}
     interpret(function, shape, {**expected, "source": source.tolist(), "shared": {}})
 
-    target = CpuTarget("host", arch)
     found = {name: np.zeros(size, np.int64) for name, size in sizes.items()}
-    code = target.generate(function)
+    code = CpuTarget("host", arch).generate(function)
     link(code.binary, code.entry, [*(*shape, 0, 0)[:3], source, *found.values()]).run()
     for name, values in expected.items():
         np.testing.assert_array_equal(found[name], list(map(wrap, values)), name)

@@ -17,10 +17,11 @@ from crossqueue.compiler.analysis import Analysis
 from crossqueue.compiler.bounds import HIGHEST, Bounds
 from crossqueue.compiler.cpu import foreign
 from crossqueue.compiler.cpu.atomics import Atomics
+from crossqueue.compiler.cpu.effort import Effort
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask
 from crossqueue.compiler.cpu.memory import Memories
 from crossqueue.compiler.cpu.reductions import Reductions
-from crossqueue.compiler.cpu.survey import Survey, is_long_loop, rounds
+from crossqueue.compiler.cpu.survey import Survey, is_folded, is_long_loop, most_operations, rounds
 from crossqueue.compiler.cpu.values import Values
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.casts import cast
@@ -32,6 +33,7 @@ MAX_UNGUARDED_SIZE = 12
 MIN_SPECIAL_CASE_SIZE = 40
 MAX_UNMASKED_SIZE = 120
 """How many operations of a kernel may be written again, with no mask."""
+MAX_UNFOLDED_SIZE = 1000
 
 
 class Synchroniser(Protocol):
@@ -61,10 +63,12 @@ class Body:
         function: ir.Function,
         survey: Survey,
         analysis: Analysis,
+        effort: Effort,
         place: Callable[[ir.Id], Value],
     ) -> None:
         self.out = out
         self.analysis = analysis
+        self.effort = effort
         self.memories = Memories(out, function.small, survey.lent)
         self.values = Values(out, analysis, Bounds(function), survey, self.memories, place)
         self.atomics = Atomics(out, self.memories, survey, function.ndim > 0)
@@ -316,7 +320,7 @@ class Body:
             self._statements(stmt.body)
             out.enter(label.end)
             return
-        if isinstance(stmt, ir.For) and not is_long_loop(stmt):
+        if isinstance(stmt, ir.For) and self._unrolls(stmt):
             counter = self.values.cell(stmt.var)
             for count in rounds(stmt) or ():
                 out.set(counter, constant(counter.type, count, counter.width))
@@ -332,6 +336,14 @@ class Body:
             self._count_on(stmt, stop, label)
         out.jump(head)
         out.start(label.end)
+
+    def _unrolls(self, loop: ir.For) -> bool:
+        if not self.effort.unrolls:
+            return False
+        if is_folded(loop):
+            # Copies of scalar code share their addresses. Those of vector code only cost time.
+            return self.out.width == 1 and most_operations([loop]) <= MAX_UNFOLDED_SIZE
+        return not is_long_loop(loop)
 
     def _begin_count(self, stmt: ir.For, label: _Label) -> Cell:
         out, values, mask = self.out, self.values, self.mask()

@@ -9,6 +9,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import Analysis
 from crossqueue.compiler.cpu import foreign
 from crossqueue.compiler.cpu.control import Body
+from crossqueue.compiler.cpu.effort import Effort
 from crossqueue.compiler.cpu.groups import GroupSchedule
 from crossqueue.compiler.cpu.lanes import Lanes
 from crossqueue.compiler.cpu.machine import Machine
@@ -17,7 +18,7 @@ from crossqueue.compiler.cpu.reductions import MAX_PIECES, RUN, Reductions
 from crossqueue.compiler.cpu.schedule import Schedule
 from crossqueue.compiler.cpu.survey import Survey, most_operations
 from crossqueue.compiler.cpu.values import read_pointer, read_slot
-from crossqueue.compiler.cpu.width import choose_width, mostly_gathers
+from crossqueue.compiler.cpu.width import choose_width, mostly_gathers, mostly_scatters
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.text import Features, Module, Value
 from crossqueue.errors import CompileError
@@ -34,12 +35,15 @@ _FIRST, _LAST = Value(Type.I64, "%first"), Value(Type.I64, "%last")
 
 
 def write_module(
-    function: ir.Function, survey: Survey, machine: Machine, entry: str
+    function: ir.Function, survey: Survey, machine: Machine, effort: Effort, entry: str
 ) -> tuple[str, int]:
     """Give the LLVM IR of `entry`, `entry_pieces` and `entry_finish`, and its vectors' width."""
-    schedule = _schedule(function, survey, machine, choose_width(function, survey, machine))
+    width = choose_width(function, survey, machine) if effort.vectors else 1
+    schedule = _schedule(function, survey, machine, width)
     analysis = Analysis(function, schedule.ids)
-    if mostly_gathers(survey, analysis):
+    if width > 1 and (
+        mostly_gathers(survey, analysis) or mostly_scatters(survey, analysis, machine)
+    ):
         schedule = _schedule(function, survey, machine, 1)
     module = Module(
         Features(
@@ -50,8 +54,10 @@ def write_module(
     for declaration in foreign.declarations(survey.foreign):
         module.add(declaration)
     work = Lanes(module, machine, schedule.width, survey.mask_bits)
-    _write_work(work, schedule, analysis, f"{entry}_work")
-    if work.stack_bytes <= BOUNDED_STACK_BYTES and most_operations(function.body) <= BOUNDED_STEPS:
+    _write_work(work, schedule, analysis, effort, f"{entry}_work")
+    # With no optimiser, each value has a place of its own on the stack.
+    is_small = effort.passes and work.stack_bytes <= BOUNDED_STACK_BYTES
+    if is_small and most_operations(function.body) <= BOUNDED_STEPS:
         module.add(f"@{entry}_bounded = constant i8 1")
     _write_entry(Lanes(module, machine, 1), function, entry)
 
@@ -132,9 +138,12 @@ def _only_streamed(function: ir.Function, schedule: Schedule, machine: Machine) 
     ][:MAX_STREAMS]
 
 
-def _write_work(out: Lanes, schedule: Schedule, analysis: Analysis, name: str) -> None:
+def _write_work(
+    out: Lanes, schedule: Schedule, analysis: Analysis, effort: Effort, name: str
+) -> None:
     function = schedule.function
-    body = Body(out, function, schedule.survey, analysis, functools.partial(schedule.place, out))
+    place = functools.partial(schedule.place, out)
+    body = Body(out, function, schedule.survey, analysis, effort, place)
     slots = f"ptr noalias readonly align 8 dereferenceable({8 * max(function.slots, 1)}) %slots"
     parameters = [slots, str(_FIRST), str(_LAST)]
     for memory in function.memories:

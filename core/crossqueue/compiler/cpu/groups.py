@@ -8,9 +8,10 @@ has a note of its own, a barrier that only some of them reach can do no harm.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.analysis import VARYING
+from crossqueue.compiler.analysis import VARYING, Analysis
 from crossqueue.compiler.cpu import collectives
 from crossqueue.compiler.cpu.collectives import SUBGROUP_SIZE
 from crossqueue.compiler.cpu.control import Body
@@ -21,6 +22,7 @@ from crossqueue.compiler.ir import Type
 from crossqueue.compiler.liveness import Liveness
 from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import Value, constant
+from crossqueue.compiler.traversal import walk
 
 MIN_ROW = 4
 """Vectors run across rows that are shorter than this, though their memory must be gathered."""
@@ -132,8 +134,14 @@ class _Rounds:
         self._round, self._dispatch, self._next = map(out.fresh, ("round", "dispatch", "next"))
         self._resumptions = [out.fresh("start")]
         self._homes: dict[Cell, str] = {}
-        self._saved_at_once = _assigned_once(schedule.survey, body.analysis.liveness)
+        self._saved_at_once: set[ir.Var] = set()
         """Saving these where they are assigned spares doing so at each barrier."""
+        if body.effort.vectors:
+            self._saved_at_once = _assigned_once(schedule.survey, body.analysis.liveness)
+        elif schedule.survey.has_barriers:
+            # Code to reload each value at each barrier would grow with the product of the two.
+            for var in _crossing(schedule.survey, body.analysis):
+                body.values.move(var, count, vector)
 
     def begin(self) -> None:
         out = self._out
@@ -185,7 +193,7 @@ class _Rounds:
 
     def _wait(self, stmt: ir.Stmt, body: Body) -> None:
         out = self._out
-        live = body.live_variables(stmt)
+        live = body.live_variables(stmt) if body.effort.vectors else []
         cells = {body.values.cell(var): var not in self._saved_at_once for var in live}
         cells |= dict.fromkeys(body.control_cells(), True)
         for cell, is_unsaved in cells.items():
@@ -216,6 +224,15 @@ class _Rounds:
             self._homes[cell] = out.array(cell.type, cell.width * self._count)
         offset = out.math("mul", out.get(self._vector), cell.width)
         return out.address(self._homes[cell], cell.type, offset)
+
+
+def _crossing(survey: Survey, analysis: Analysis) -> Iterator[ir.Var]:
+    """List the variables that some lane may need, while others wait at a barrier."""
+    crossing = 0
+    for stmt in survey.statements:
+        if any(map(waits, walk([stmt]))):
+            crossing |= analysis.awaited(stmt)
+    return analysis.liveness.members(crossing)
 
 
 def _assigned_once(survey: Survey, liveness: Liveness) -> set[ir.Var]:

@@ -30,6 +30,8 @@ class Cell(NamedTuple):
     type: Type
     width: int
     is_mask: bool = False
+    which: Cell | None = None
+    """If there is an array of copies at `pointer`, the number of the one in use."""
 
 
 class Lanes(Builder):
@@ -66,14 +68,30 @@ class Lanes(Builder):
         self.set(cell, value)
         return cell
 
+    def copies(self, cell: Cell, count: int, which: Cell) -> Cell:
+        """Make a cell like another, which stays in memory and has a value for each `which`."""
+        type = self._held_type(cell)
+        self.stack_bytes += count * cell.width * type.bits // 8
+        array = self.alloca(f"[{count} x {type_name(type, cell.width)}]")
+        return cell._replace(pointer=array, which=which)
+
+    def _held_type(self, cell: Cell) -> Type:
+        return self._filled_type if cell.is_mask else cell.type
+
+    def _pointer(self, cell: Cell) -> str:
+        if not cell.which:
+            return cell.pointer
+        held = type_name(self._held_type(cell), cell.width)
+        return self.let(f"getelementptr {held}, ptr {cell.pointer}, {self.get(cell.which)}")
+
     def get(self, cell: Cell) -> Value:
-        type = self._filled_type if cell.is_mask else cell.type
-        text = f"load {type_name(type, cell.width)}, ptr {cell.pointer}"
+        type = self._held_type(cell)
+        text = f"load {type_name(type, cell.width)}, ptr {self._pointer(cell)}"
         value = self.value(type, text, cell.width)
         return self._flags(value) if cell.is_mask else value
 
     def set(self, cell: Cell, value: Value) -> None:
-        self.do(f"store {self._fill(value) if cell.is_mask else value}, ptr {cell.pointer}")
+        self.do(f"store {self._fill(value) if cell.is_mask else value}, ptr {self._pointer(cell)}")
 
     def _fill(self, flags: Value) -> Value:
         if flags in self._filled:

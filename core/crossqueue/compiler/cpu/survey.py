@@ -15,6 +15,8 @@ from crossqueue.compiler.traversal import (
 )
 
 MAX_UNROLLED_SIZE = 400
+FOLDED = "dimension."
+"""How the label begins, of a loop over one of the range's own dimensions."""
 
 
 class Survey:
@@ -108,9 +110,13 @@ def rounds(loop: ir.For) -> range | None:
     return None
 
 
+def is_folded(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.For) and stmt.label.startswith(FOLDED)
+
+
 def is_long_loop(stmt: ir.Stmt) -> bool:
     """Say whether this stays a loop. A short one is written out, and LLVM unrolls none."""
-    if not isinstance(stmt, ir.Loop | ir.For):
+    if not isinstance(stmt, ir.Loop | ir.For) or is_folded(stmt):
         return False
     return most_operations([stmt]) > MAX_UNROLLED_SIZE or any(map(waits, walk(stmt.body)))
 

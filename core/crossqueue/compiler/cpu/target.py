@@ -6,7 +6,9 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.cpu import foreign, machine
 from crossqueue.compiler.cpu.collectives import SUBGROUP_SIZE
 from crossqueue.compiler.cpu.counters import separate_counters
+from crossqueue.compiler.cpu.effort import choose_effort
 from crossqueue.compiler.cpu.entries import write_module
+from crossqueue.compiler.cpu.folding import fold_short_dimensions
 from crossqueue.compiler.cpu.reductions import scratch_bytes
 from crossqueue.compiler.cpu.sinking import sink_stores
 from crossqueue.compiler.cpu.survey import Survey
@@ -47,18 +49,18 @@ class CpuTarget(Target):
     def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
         # With no prefix, a kernel named memset would take the place of the C library's.
         entry = f"xq_{function.name}"
-        function = separate_counters(sink_stores(function))
-        survey = Survey(function.body)
-        text, width = write_module(function, survey, self._machine, entry)
+        function = fold_short_dimensions(separate_counters(sink_stores(function)))
+        survey, effort = Survey(function.body), choose_effort(function)
+        text, width = write_module(function, survey, self._machine, effort, entry)
         job = codegen.Job(
             text,
             self._machine.triple,
             self._machine.cpu,
             self._machine.features,
-            passes=("O2",),
+            passes=effort.passes,
             unroll=False,
             vectorize=width == 1,
-            level=2,
+            level=effort.level,
             relocation="pic",
             code_model="small",
             listing=listing,

@@ -67,6 +67,11 @@ class Values:
             self._cells[var.name] = self._new_cell(var)
         return self._cells[var.name]
 
+    def move(self, var: ir.Var, count: int, which: Cell) -> None:
+        """Give a variable that is not in use yet a value for each of `count` vectors."""
+        if var.name not in self._temporaries:
+            self._cells[var.name] = self._out.copies(self.cell(var), count, which)
+
     def _new_cell(self, var: ir.Var) -> Cell:
         out = self._out
         if self.stride(var) is not None:

@@ -1,20 +1,23 @@
 """How many work-items a vector holds."""
 
+from collections import Counter
+
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import VARYING, Analysis
 from crossqueue.compiler.cpu.lanes import CACHE_LINE
 from crossqueue.compiler.cpu.machine import Machine
-from crossqueue.compiler.cpu.survey import Survey, is_long_loop
-from crossqueue.compiler.traversal import bodies, subexpressions, walk
+from crossqueue.compiler.cpu.memory import MAX_SHUFFLED_STRIDE
+from crossqueue.compiler.cpu.survey import Survey, is_long_loop, rounds
+from crossqueue.compiler.traversal import bodies, expressions, subexpressions, walk
 
 PRIVATE_BYTES_PER_VECTOR = 256 * 2**10
 """Vectors are made narrower until their lanes' private arrays fit this."""
 LONG_CHAIN = 40
 """From this many operations on, a processor cannot overlap one vector's work with the next's."""
-MAX_VECTOR_SIZE = 4000
-"""Past this many operations, vector code would take LLVM minutes."""
 OPERATIONS_PER_GATHER = 5
 """With fewer than this for each, gathering costs more than vectors save."""
+SLOW_OPERATION = 10
+"""What a division, a root or a branch on data costs in scalar code."""
 
 
 def choose_width(function: ir.Function, survey: Survey, machine: Machine) -> int:
@@ -22,7 +25,7 @@ def choose_width(function: ir.Function, survey: Survey, machine: Machine) -> int
 
     float64 takes two registers at the smaller width already.
     """
-    if survey.may_spin or survey.size > MAX_VECTOR_SIZE:
+    if survey.may_spin:
         return 1
     width = machine.vector_bits // 32
     has_latency = survey.has_loops or survey.size >= LONG_CHAIN or function.reductions
@@ -51,6 +54,44 @@ def mostly_gathers(survey: Survey, analysis: Analysis) -> bool:
             return False
         outside -= body.size
     return bool(innermost) and outside < LONG_CHAIN and not survey.has_barriers
+
+
+def mostly_scatters(survey: Survey, analysis: Analysis, machine: Machine) -> bool:
+    """Say whether each work-item writes a short record, such as a pixel, and computes little.
+
+    Vectors across such items would be put together and taken apart lane by lane.
+    """
+    widest = MAX_SHUFFLED_STRIDE if machine.has_mask_registers else 1
+    costs: Counter[str] = Counter()
+
+    def visit(body: list[ir.Stmt], times: int) -> None:
+        for stmt in body:
+            for use in (stmt, *subexpressions(expressions(stmt))):
+                if not isinstance(use, ir.Load | ir.Store):
+                    costs["work"] += times * _work(use)
+                elif (stride := analysis.stride(use.offset)) is VARYING or abs(stride) > widest:
+                    costs["stores" if isinstance(use, ir.Store) else "loads"] += times
+            repeats = len(rounds(stmt) or ()) if isinstance(stmt, ir.For) else 1
+            for inner in bodies(stmt):
+                visit(inner, times * repeats)
+
+    if survey.has_barriers or any(map(is_long_loop, survey.statements)):
+        return False
+    visit(survey.body, 1)
+    lost = costs["stores"] * OPERATIONS_PER_GATHER + costs["loads"]
+    return costs["stores"] > 0 and costs["work"] < lost
+
+
+def _work(part: ir.Stmt | ir.Expr) -> int:
+    """Give what scalar code pays for a part. It steps indices along for next to nothing."""
+    match part:
+        case ir.Unary(op="sqrt") | ir.Binary(op="div" | "rem"):
+            return SLOW_OPERATION
+        case ir.Compare():
+            return 0 if part.left.type is ir.Type.I64 else SLOW_OPERATION
+        case ir.Unary() | ir.Binary() | ir.Cast() | ir.Math():
+            return part.type not in (ir.Type.I64, ir.Type.BOOL)
+    return 0
 
 
 def _count_gathers(counter: ir.Var, body: Survey, analysis: Analysis) -> int:

@@ -75,6 +75,7 @@ def _translate(unit: Unit, kernel: Kernel) -> Translation:
         [*memories, reporting.MEMORY] if sites else memories,
         unit.reductions,
         body,
+        signature.short_extents if "host" in unit.target.traits else (),
     )
     if unit.meetings and not (unit.stops and any(not site.is_print for site in sites)):
         _check_meetings(unit, function)

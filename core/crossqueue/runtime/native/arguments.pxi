@@ -4,6 +4,9 @@ cdef enum:
     MAX_SLOTS = 256
     MAX_ARGUMENTS = 256
     MAX_DEPTH = 8
+    # In a range of at least MANY_ROWS rows, last extents below SHORT_ROW are compiled in.
+    SHORT_ROW = 16
+    MANY_ROWS = 512
 
 # A key is a header of KEY_HEADER bytes, then 4 bytes an argument, the first of them a tag.
 # `runtime.specialise` turns it into a signature.
@@ -108,6 +111,13 @@ cdef int pack_size(Packed *packed, size) except -1:
     for axis in range(3):
         local = packed.local[axis]
         memcpy(packed.key + 12 + 4 * axis, &local, 4)
+    if not packed.grouped:
+        for axis in range(packed.ndim - 1, 0, -1):
+            if not 0 < packed.size[axis] < SHORT_ROW or count < MANY_ROWS * packed.size[axis]:
+                break
+            local = packed.size[axis]
+            count //= local
+            memcpy(packed.key + 12 + 4 * axis, &local, 4)
     return 0
 
 

@@ -1,0 +1,71 @@
+"""How hard LLVM may work on a kernel.
+
+Its optimiser and its register allocator take time that grows with the square of a function's
+branches, stores and live values. So each gets only kernels up to a weight at which that is a few
+seconds, and what is left for heavier ones takes time in proportion to their size.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.cpu.survey import is_folded, is_long_loop, rounds, waits
+from crossqueue.compiler.liveness import Liveness
+from crossqueue.compiler.traversal import bodies, expressions, operands, subexpressions, walk
+
+MAX_VECTOR_WEIGHT = 6_000
+MAX_OPTIMISED_WEIGHT = 24_000
+_WEIGHTS = {
+    **dict.fromkeys((ir.Loop, ir.For), 24),
+    **dict.fromkeys((ir.Store, ir.Atomic, ir.Foreign, ir.Barrier, ir.Collective), 8),
+    **dict.fromkeys((ir.If, ir.Exit, ir.Combine), 4),
+}
+"""What a statement costs LLVM, where an operation costs 1."""
+
+
+class Effort(NamedTuple):
+    """The choices that trade a kernel's speed for the time that it takes to compile."""
+
+    passes: tuple[str, ...]
+    level: int
+    vectors: bool = False
+    unrolls: bool = False
+    """Short loops are written out."""
+
+
+FULL = Effort(("O2",), 2, vectors=True, unrolls=True)
+ROLLED = FULL._replace(unrolls=False)
+LIGHT = Effort(("sroa", "simplify_cfg"), 1)
+NONE = Effort((), 0)
+
+
+def choose_effort(function: ir.Function) -> Effort:
+    weight = _weigh(function.body, unrolled=False)
+    if weight > MAX_OPTIMISED_WEIGHT:
+        return NONE
+    allowance = MAX_VECTOR_WEIGHT - _crossings(function.body)
+    if weight > allowance:
+        return LIGHT
+    return FULL if _weigh(function.body, unrolled=True) <= allowance else ROLLED
+
+
+def _weigh(body: list[ir.Stmt], unrolled: bool) -> int:
+    total = 0
+    for stmt in body:
+        inside = sum(_weigh(part, unrolled) for part in bodies(stmt))
+        if unrolled and isinstance(stmt, ir.For) and not (is_long_loop(stmt) or is_folded(stmt)):
+            total += inside * len(rounds(stmt) or ())
+        else:
+            total += inside + _WEIGHTS.get(type(stmt), 0)
+            total += sum(bool(operands(part)) for part in subexpressions(expressions(stmt)))
+    return total
+
+
+def _crossings(body: list[ir.Stmt]) -> int:
+    """Count the values that live across each barrier, since vector code reloads them there."""
+    barriers = list(filter(waits, walk(body)))
+    if not barriers:
+        return 0
+    after = Liveness(body).after
+    return sum(after[id(barrier)].bit_count() for barrier in barriers)
