@@ -294,13 +294,13 @@ def growth_rows(contenders, folder):
     times = list(map(summary, samples))
     pairs = list(itertools.pairwise(times))
     steps = [large["median"] / small["median"] for small, large in pairs]
-    # Linear cost comes to 10 exactly, so a step fails only if noise cannot explain it.
-    limits = [10 * (1 + (small["spread"] + large["spread"]) / 2) for small, large in pairs]
-    met = all(step <= limit for step, limit in zip(steps, limits, strict=True))
-    cells = {OURS: ", ".join(f"{step:.1f}" for step in steps)}
+    spreads = [(small["spread"] + large["spread"]) / 2 for small, large in pairs]
+    figures = list(zip(steps, spreads, strict=True))
+    cells = {OURS: ", ".join(f"{step:.2f} ±{spread:.0%}" for step, spread in figures)}
     title = "cost of each tenfold range, from 40 to 4,000,000: exp·log+sin"
-    result = f"{max(steps):.2f} times at worst"
-    yield row(title, cells, result, "10 times at most, within the spread", met, seconds=times)
+    worst, spread = max(figures)
+    result = f"{worst:.2f} times ±{spread:.0%} at worst"
+    yield row(title, cells, result, "10 times at most", worst <= 10, seconds=times, ratio=worst)
 
 
 OTHER_ROWS = {
