@@ -45,9 +45,10 @@ def test_the_host_cannot_read_device_memory(run_python):
     assert result.returncode == -signal.SIGSEGV
 
 
-def test_both_the_rig_and_the_validation_layer_see_leaks(run_python):
-    result = run_python(PRELUDE, ZE_RIG_LOG=None, ZEL_ENABLE_BASIC_LEAK_CHECKER="1")
-    assert "leak: 2 event\n" in result.stderr
+def test_both_the_rig_and_the_validation_layer_see_leaks(run_python, tmp_path):
+    log = tmp_path / "log"
+    result = run_python(PRELUDE, ZE_RIG_LOG=str(log), ZEL_ENABLE_BASIC_LEAK_CHECKER="1")
+    assert "leak: 2 event tests/" in log.read_text()
     assert "LEAK = 2" in result.stderr
 
 

@@ -18,9 +18,8 @@ uintptr_t next_handle = FIRST_HANDLE;
 const pid_t first_process = getpid();
 bool lost = false;
 
-// Test runners capture stderr, so reports also go to the file that ZE_RIG_LOG names.
+// Test runners capture stderr, so reports go to the file that ZE_RIG_LOG names.
 void report(const std::string &text) {
-    fprintf(stderr, "Level Zero rig: %s\n", text.c_str());
     const char *path = getenv("ZE_RIG_LOG");
     if (FILE *log = path ? fopen(path, "a") : nullptr) {
         const char *test = getenv("PYTEST_CURRENT_TEST");
@@ -41,6 +40,7 @@ __attribute__((destructor)) void report_leaks() {
 }  // namespace
 
 void violation(const std::string &rule) {
+    fprintf(stderr, "Level Zero rig: violation: %s\n", rule.c_str());
     report("violation: " + rule);
     abort();
 }
