@@ -7,7 +7,7 @@ from typing import Any
 
 from crossqueue.errors import ArgumentError
 from crossqueue.runtime import _native, failures, scheduler, waiting
-from crossqueue.runtime._native import State, Step, View, uninterrupted
+from crossqueue.runtime._native import State, Step, View, insistent, uninterrupted
 
 
 class HostAccess:
@@ -25,11 +25,12 @@ class HostAccess:
         self.actor: waiting.Actor | None = None
         self.coroutine: object = None
         self._begin = begin
+        self._left = False
         self._array: Any = None
         self._writers: list[Step] = []
 
     def __enter__(self) -> Any:
-        if self.step.state != State.HELD or self.step.command is not None:
+        if self._left or self.step.command is not None:
             raise ArgumentError("a host access serves one `with` block: call host_access() again")
         try:
             self._open()
@@ -38,8 +39,11 @@ class HostAccess:
             raise
         return self._array
 
-    @uninterrupted
+    @insistent
     def __exit__(self, *failure: object) -> None:
+        if self._left:
+            return
+        self._left = True
         if self._array is not None:
             self._array.flags.writeable = False
         if self.actor is not None:

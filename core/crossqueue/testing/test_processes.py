@@ -126,3 +126,24 @@ def test_the_exit_waits_for_a_tasks_host_access_and_for_no_daemon_thread(run):
         threading.Thread(target=submit_for_ever, args=[xq.Queue(queue.device)], daemon=True).start()
     """)
     assert (result.returncode, result.stdout, result.stderr) == (0, "[5]\n", "")
+
+
+@pytest.mark.backend("host")
+def test_ctrl_c_in_the_last_statement_of_a_host_access_ends_it(run):
+    result = run("""
+        import ctypes, functools
+
+        class Long:
+            # An operator that, like NumPy's, returns with the signal still pending.
+            __neg__ = functools.partial(ctypes.CDLL(None).kill, os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        x = xq.Buffer(np.zeros(1, "int32"))
+        try:
+            with x.host_access() as array:
+                array[0] = 4
+                -Long()
+        except KeyboardInterrupt:
+            print(x.numpy())
+    """)
+    assert (result.stdout, result.stderr) == ("[4]\n", "")

@@ -3,6 +3,7 @@
 
 cdef object _handler = None     # the program's own, while ours stands in for it
 cdef bint _pressed = False
+cdef bint _returning = False    # the program's handler is being put back, which must not fail
 cdef unsigned long _main_thread = threading.main_thread().ident
 
 
@@ -20,7 +21,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def _put_off(number, frame):
     global _pressed
-    _pressed = not _pressed
+    _pressed = _returning or not _pressed
     if not _pressed:            # A second press is not put off: a user's function may be stuck.
         _handler(number, frame)
 
@@ -39,7 +40,7 @@ def uninterrupted(function):
     """Decorate a function so that Ctrl-C reaches it only where it calls `allow_interrupt`."""
 
     def call(*arguments):
-        global _handler, _pressed
+        global _handler, _pressed, _returning
         cdef sigaction_t action
         if _handler is not None or not on_main_thread():
             return function(*arguments)
@@ -53,14 +54,32 @@ def uninterrupted(function):
         try:
             return function(*arguments)
         finally:
+            _returning = True
             try:
                 if _signal.getsignal(SIGINT) is _put_off:
                     _signal.signal(SIGINT, handler)
                     sigaction(SIGINT, &action, NULL)
             finally:
-                _handler = None
+                _handler, _returning = None, False
             if _pressed:
                 _pressed = False
                 handler(SIGINT, sys._getframe())
+
+    return functools.update_wrapper(call, function)
+
+
+def insistent(function):
+    """Decorate a function, which must bear a second call, so that a pending signal cannot stop it.
+
+    A signal that came during a `with` block's last statement is handled on the way into `__exit__`.
+    """
+    guarded = uninterrupted(function)
+
+    def call(*arguments):
+        try:
+            return guarded(*arguments)
+        except BaseException:
+            guarded(*arguments)
+            raise
 
     return functools.update_wrapper(call, function)
