@@ -80,23 +80,42 @@ def barriers(count):
     return kept + [f"total += v{n}" for n in range(count)]
 
 
+def stores(count):
+    return [f"out[i] += x[{n % 64}]" for n in range(3 * count)] + ["total = out[i]"]
+
+
+def kernel_of(statements, folder):
+    lines = ["i = item.global_id(0)", "total = 0", *statements, "out[i] = total"]
+    path = folder / "heavy.py"
+    path.write_text("import crossqueue as xq\ndef heavy(item, out, x):\n " + "\n ".join(lines))
+    return xq.kernel(runpy.run_path(str(path))["heavy"])
+
+
 @pytest.mark.parametrize(
     ("write", "right"),
     [
         (loops, lambda x: sum(np.cumsum([0, *x])[x + n % 3] for n in range(300))),
         (short_loops, lambda x: sum(x[n % 3 :][:50].sum() for n in range(300))),
+        (stores, lambda x: np.resize(x, 900).sum()),
         (barriers, lambda x: 300 * x + sum(range(300))),
     ],
 )
 def test_a_heavy_kernel_gives_llvm_work_in_proportion(write, right, tmp_path, monkeypatch):
     jobs, run = [], codegen.run
     monkeypatch.setattr(codegen, "run", lambda job: jobs.append(job) or run(job))
-    lines = ["i = item.global_id(0)", "total = 0", *write(300), "out[i] = total"]
-    path = tmp_path / "heavy.py"
-    path.write_text("import crossqueue as xq\ndef heavy(item, out, x):\n " + "\n ".join(lines))
-    kernel = xq.kernel(runpy.run_path(str(path))["heavy"])
+    kernel = kernel_of(write(300), tmp_path)
     out, x = np.zeros(64, np.int64), np.arange(64) % 7
     xq.Queue("host").parallel_for(xq.NDRange(64, 32), kernel, out, x).wait()
     np.testing.assert_array_equal(out, right(x))
     (job,) = jobs
-    assert "O2" not in job.passes and job.text.count("\n") < 60 * 300
+    assert "O2" not in job.passes and job.text.count("\n") < 100 * 300
+    assert max(block.count("\n") for block in job.text.split(":\n")[2:]) < 1000
+
+
+def test_too_many_loops_for_a_gpu_are_refused_before_llvm_sees_them(tmp_path, monkeypatch):
+    if "cuda" not in xq.targets():
+        pytest.skip("install the CUDA plugin")
+    monkeypatch.delattr(codegen, "run")
+    kernel, (out, x) = kernel_of(loops(501), tmp_path), np.zeros((2, 64), np.int64)
+    with pytest.raises(xq.CompileError, match="501 loops.*limit on a GPU is 500"):
+        xq.compile(xq.NDRange(64, 32), kernel, out, x, backend="cuda", arch="sm_90")

@@ -34,6 +34,8 @@ MIN_SPECIAL_CASE_SIZE = 40
 MAX_UNMASKED_SIZE = 120
 """How many operations of a kernel may be written again, with no mask."""
 MAX_UNFOLDED_SIZE = 1000
+STATEMENTS_PER_BLOCK = 64
+"""LLVM's time for a block grows with the square of its stores, so a heavy kernel's are cut."""
 
 
 class Synchroniser(Protocol):
@@ -77,6 +79,7 @@ class Body:
         self._function = function
         self._mask = out.mask_cell()
         self._all_on = True
+        self._written = 0
         self._copy_allowance = 0 if out.machine.has_mask_registers else MAX_UNMASKED_SIZE
         self._labels: dict[str, _Label] = {}
         self._meeting = ""
@@ -185,6 +188,9 @@ class Body:
 
     def _statement(self, stmt: ir.Stmt) -> None:
         values = self.values
+        self._written += 1
+        if not self.effort.vectors and self._written % STATEMENTS_PER_BLOCK == 0:
+            self.out.cut_block()
         match stmt:
             case ir.Assign():
                 self.assign(stmt.var, values.for_variable(stmt.var, stmt.value, self.mask()))

@@ -16,9 +16,11 @@ from crossqueue.compiler.traversal import bodies, expressions, operands, subexpr
 
 MAX_VECTOR_WEIGHT = 6_000
 MAX_OPTIMISED_WEIGHT = 24_000
+MAX_VECTOR_LINES = 40_000
+_LINES_PER_GATHER = 40
 _WEIGHTS = {
-    **dict.fromkeys((ir.Loop, ir.For), 24),
-    **dict.fromkeys((ir.Store, ir.Atomic, ir.Foreign, ir.Barrier, ir.Collective), 8),
+    **dict.fromkeys((ir.Loop, ir.For, ir.Atomic, ir.Foreign), 24),
+    **dict.fromkeys((ir.Store, ir.Barrier, ir.Collective), 8),
     **dict.fromkeys((ir.If, ir.Exit, ir.Combine), 4),
 }
 """What a statement costs LLVM, where an operation costs 1."""
@@ -48,6 +50,12 @@ def choose_effort(function: ir.Function) -> Effort:
     if weight > allowance:
         return LIGHT
     return FULL if _weigh(function.body, unrolled=True) <= allowance else ROLLED
+
+
+def is_too_long(text: str) -> bool:
+    """Say whether vector code came out far longer than its weight, as divisions and gathers do."""
+    gathers = text.count("@llvm.masked.gather") + text.count("@llvm.masked.scatter")
+    return text.count("\n") + _LINES_PER_GATHER * gathers > MAX_VECTOR_LINES
 
 
 def _weigh(body: list[ir.Stmt], unrolled: bool) -> int:

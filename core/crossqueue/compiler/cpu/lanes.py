@@ -280,6 +280,12 @@ class Lanes(Builder):
         self.jump(label)
         self.start(label)
 
+    def cut_block(self) -> None:
+        """Go on in a new block, which LLVM cannot join to this one. It costs no instruction."""
+        label = self.fresh("cut")
+        self.do(f'callbr void asm sideeffect "", ""() to label %{label} []')
+        self.start(label)
+
     def leave_unless(self, condition: Value, label: str, rarely: bool = False) -> None:
         """Go on if a condition holds, which it may be expected to do `rarely`, or else jump."""
         rest = self.fresh("rest")

@@ -13,7 +13,9 @@ class Survey:
         self.foreign: list[ir.Foreign] = []
         self.communicates = False
         """Whether one work-item may be meant to see another's writes."""
+        self.loops = 0
         for stmt in walk(function.body):
+            self.loops += isinstance(stmt, ir.Loop | ir.For)
             if isinstance(stmt, ir.Store | ir.Atomic):
                 self.written.add(stmt.memory.name)
             elif isinstance(stmt, ir.Foreign):

@@ -14,6 +14,9 @@ from crossqueue.compiler.llvm.isolation import GeneratorError
 from crossqueue.compiler.target import Code
 from crossqueue.errors import CompileError
 
+MAX_LOOPS = 500
+"""LLVM's time grows with the square of a kernel's loops, and is about ten seconds here."""
+
 
 class GpuTarget(Dialect):
     """Compiles the whole language for a GPU. A subclass gives the `Dialect`'s methods, and `job`.
@@ -49,6 +52,11 @@ class GpuTarget(Dialect):
         from crossqueue.compiler.gpu.grid import lower
 
         survey = Survey(function)
+        if survey.loops > MAX_LOOPS:
+            raise CompileError(
+                f"kernel {function.name} has {survey.loops} loops, with its helpers inlined, and "
+                f"the limit on a GPU is {MAX_LOOPS}: split it, or merge the loops that are alike"
+            )
         text, code = lower(self, function, survey)
         job = self.job(text)._replace(listing=listing)
         try:
