@@ -17,6 +17,8 @@ from crossqueue.compiler.traversal import bodies, expressions, operands, subexpr
 MAX_VECTOR_WEIGHT = 6_000
 MAX_OPTIMISED_WEIGHT = 24_000
 MAX_VECTOR_LINES = 40_000
+MAX_SELECTS = 5_000
+"""LLVM's time for merging the registers of selects grows with the square of their number."""
 _LINES_PER_GATHER = 40
 _WEIGHTS = {
     **dict.fromkeys((ir.Loop, ir.For, ir.Atomic, ir.Foreign), 24),
@@ -52,10 +54,12 @@ def choose_effort(function: ir.Function) -> Effort:
     return FULL if _weigh(function.body, unrolled=True) <= allowance else ROLLED
 
 
-def is_too_long(text: str) -> bool:
-    """Say whether vector code came out far longer than its weight, as divisions and gathers do."""
+def lower_effort(effort: Effort, text: str) -> Effort | None:
+    """Give less effort, if the code came out far heavier than its weight said, as gathers do."""
+    if not effort.vectors:
+        return NONE if effort.passes and text.count(" = select ") > MAX_SELECTS else None
     gathers = text.count("@llvm.masked.gather") + text.count("@llvm.masked.scatter")
-    return text.count("\n") + _LINES_PER_GATHER * gathers > MAX_VECTOR_LINES
+    return LIGHT if text.count("\n") + _LINES_PER_GATHER * gathers > MAX_VECTOR_LINES else None
 
 
 def _weigh(body: list[ir.Stmt], unrolled: bool) -> int:

@@ -6,7 +6,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.cpu import foreign, machine
 from crossqueue.compiler.cpu.collectives import SUBGROUP_SIZE
 from crossqueue.compiler.cpu.counters import separate_counters
-from crossqueue.compiler.cpu.effort import LIGHT, choose_effort, is_too_long
+from crossqueue.compiler.cpu.effort import choose_effort, lower_effort
 from crossqueue.compiler.cpu.entries import write_module
 from crossqueue.compiler.cpu.folding import fold_short_dimensions
 from crossqueue.compiler.cpu.reductions import scratch_bytes
@@ -52,8 +52,8 @@ class CpuTarget(Target):
         function = fold_short_dimensions(separate_counters(sink_stores(function)))
         survey, effort = Survey(function.body), choose_effort(function)
         text, width = write_module(function, survey, self._machine, effort, entry)
-        if effort.vectors and is_too_long(text):
-            effort = LIGHT
+        while lower := lower_effort(effort, text):
+            effort = lower
             text, width = write_module(function, survey, self._machine, effort, entry)
         job = codegen.Job(
             text,
