@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import crossqueue as xq
+from crossqueue.compiler.frontend import merging
 from crossqueue.compiler.llvm import codegen
 
 
@@ -110,6 +111,15 @@ def test_a_heavy_kernel_gives_llvm_work_in_proportion(write, right, tmp_path, mo
     (job,) = jobs
     assert "O2" not in job.passes and job.text.count("\n") < 100 * 300
     assert max(block.count("\n") for block in job.text.split(":\n")[2:]) < 1000
+
+
+def test_too_many_branches_past_too_many_variables_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(merging, "MAX_MERGED", 1000)
+    lines = [f"v{n} = x[{n}]" for n in range(40)]
+    lines += [f"if x[i] > {n}: total += 1" for n in range(40)]
+    kernel = kernel_of([*lines, *(f"total += v{n}" for n in range(40))], tmp_path)
+    with pytest.raises(xq.CompileError, match="(?s)heavy.py.*live at each, come to over 1000"):
+        xq.compile(xq.NDRange(64, 32), kernel, *np.zeros((2, 64), np.int64), backend="host")
 
 
 def test_too_many_loops_for_a_gpu_are_refused_before_llvm_sees_them(tmp_path, monkeypatch):

@@ -34,6 +34,8 @@ from crossqueue.compiler.outline import Joined
 
 RESULT = ""
 """The name under which an expression's or a function's own value is merged."""
+MAX_MERGED = 1_000_000
+"""Each branch costs time for every live variable, so the product of the two has a limit."""
 
 _HOLES = {type: ir.Var(type, "") for type in ir.Type}
 
@@ -236,7 +238,15 @@ def merge(unit: Unit, edges: Sequence[Edge], names: Collection[str]) -> Variable
     """Bring paths together, and give what they share afterwards under some names."""
     if len(edges) == 1:
         return edges[0].variables
-    meeting = Merge(unit, patterns_of([edge.variables for edge in edges], names))
+    patterns = patterns_of([edge.variables for edge in edges], names)
+    unit.merged += len(patterns)
+    if unit.merged > MAX_MERGED:
+        raise Refusal(
+            f"the kernel's branches, times the variables that are live at each, come to over "
+            f"{MAX_MERGED}",
+            "keep such values in a private array, or split the kernel",
+        )
+    meeting = Merge(unit, patterns)
     meeting.gather(edges)
     return meeting.variables
 

@@ -139,6 +139,7 @@ class Unit(Builder):
         self.frame: Frame
         self.depth = 0
         self.steps = 0
+        self.merged = 0
         self.memories: list[ir.Memory] = []
         self.reductions: list[ir.Reduction] = []
         self.allocations: list[ir.Memory] = []
