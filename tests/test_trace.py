@@ -9,6 +9,7 @@ import pytest
 
 PROGRAM = """
 import sys
+import threading
 import numpy as np
 import crossqueue as xq
 from crossqueue.testing._commands import increment
@@ -19,8 +20,11 @@ report.__name__ = 'a "task",\\nnaïve'
 
 x = xq.Buffer(np.zeros(2, "int32"))
 queue = xq.Queue(sys.argv[1])
+gate = threading.Event()  # The kernel must not end before the task has come to wait for it.
+queue.host_task(gate.wait)
 queue.parallel_for(2, increment, x)
 xq.Queue(queue.device).host_task(report, x.read())
+gate.set()
 queue.copy(queue.array(np.ones(2, "int32")), x)
 """
 

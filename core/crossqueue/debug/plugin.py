@@ -29,7 +29,7 @@ def describe_backend() -> BackendInfo:
         api_version=1,
         description="Runs kernels as Python, and checks indices, races and barriers",
         survives_fork=True,
-        lacks=frozenset({"asynchronous", "large_ranges", "native_code"}),
+        lacks=frozenset({"large_ranges", "native_code"}),
     )
 
 

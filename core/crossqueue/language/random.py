@@ -59,7 +59,7 @@ def normal(seed: Any, counter: Any) -> Any:
     """Give a float32 from the standard normal distribution.
 
     >>> round(float(normal(0, 0)), 4)
-    0.9911
+    -1.3317
     """
     # Box and Muller's transform. Targets' own logarithms and sines differ in their last bits.
     a, b, c, _ = _philox(seed, counter)

@@ -16,7 +16,6 @@ class CudaPlugin(StreamPlugin):
             context_handles="per_device",
             stream_protocol="__cuda_stream__",
             array_protocol="__cuda_array_interface__",
-            lacks=frozenset({"breakpoints"}),
         )
 
     @hookimpl

@@ -16,7 +16,6 @@ class HipPlugin(StreamPlugin):
             api_version=1,
             description="AMD GPUs",
             context_handles="per_device",
-            lacks=frozenset({"breakpoints"}),
         )
 
     @hookimpl

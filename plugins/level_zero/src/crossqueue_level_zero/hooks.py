@@ -36,7 +36,6 @@ def describe_backend() -> BackendInfo:
         name="level_zero",
         api_version=1,
         description="Intel GPUs",
-        lacks=frozenset({"breakpoints"}),
     )
 
 
