@@ -300,6 +300,7 @@ RANGE_KERNELS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
 @pytest.mark.parametrize(("body", "problem"), RANGE_KERNELS)
 def test_in_a_range_kernel(tmp_path, body, problem):
     check(tmp_path, body, problem)

@@ -26,11 +26,11 @@ from crossqueue.testing._random_programs import RandomProgram
 THREADS = 3
 ROUNDS = 4
 STEPS = 100
-BURST = 200
+DROPPED = 50
 ALLOWED_GROWTH = 16 << 20
 
 
-def work(seeds, devices, shared, commands):
+def work(seeds, devices, shared, commands, burst):
     """Run random programs, and launches on a shared queue with arrays that are dropped."""
     queue, counter = shared
     submitted = increments = 0
@@ -39,14 +39,15 @@ def work(seeds, devices, shared, commands):
         for _ in range(STEPS):
             program.step()
         total = queue.zeros(64, "int32")
-        for value in range(BURST // 4):
+        for value in range(DROPPED):
             queue.parallel_for(64, add, total, queue.full(64, value, "int32"))
-            queue.parallel_for(1, increment, counter)
-            queue.parallel_for(64, increment, total)
+            for _ in range(burst):
+                queue.parallel_for(1, increment, counter)
+                queue.parallel_for(64, increment, total)
         program.finish()
-        np.testing.assert_array_equal(total.numpy(), sum(range(BURST // 4 + 1)))
-        submitted += program.submitted + BURST
-        increments += BURST // 4
+        np.testing.assert_array_equal(total.numpy(), sum(range(DROPPED)) + DROPPED * burst)
+        submitted += program.submitted + DROPPED * 2 * (1 + burst)
+        increments += DROPPED * burst
     return submitted, increments
 
 
@@ -60,14 +61,14 @@ def inject(device, stop):
     return count
 
 
-def one_round(seeds, devices, commands):
+def one_round(seeds, devices, commands, burst):
     queue = xq.Queue(devices[0])
     shared, stop = (queue, queue.zeros(1, "int32")), threading.Event()
     with concurrent.futures.ThreadPoolExecutor(THREADS + 1) as pool:
         injected = pool.submit(inject, devices[0], stop)
         try:
             jobs = [
-                pool.submit(work, seeds, devices, shared, commands / THREADS)
+                pool.submit(work, seeds, devices, shared, commands / THREADS, burst)
                 for _ in range(THREADS)
             ]
             submitted, increments = np.sum([job.result() for job in jobs], axis=0)
@@ -100,6 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="host")
     parser.add_argument("--commands", type=int, default=1_000_000)
+    parser.add_argument("--burst", type=int, default=1, help="pairs of launches a dropped array")
     options = parser.parse_args()
     devices = list(dict.fromkeys([xq.Queue(options.device).device, *xq.devices("host")]))
     # Threads are to change places often, and collections to be quick.
@@ -111,7 +113,7 @@ def main():
     total, failures, states = 0, 0, []
     for _ in range(ROUNDS):
         faulthandler.dump_traceback_later(60 + options.commands / 2000, exit=True)
-        submitted, injected = one_round(seeds, devices, options.commands / ROUNDS)
+        submitted, injected = one_round(seeds, devices, options.commands / ROUNDS, options.burst)
         total, failures = total + submitted, failures + injected
         states.append((held_handles(devices), resident_bytes()))
         print(f"{total:>9,} commands: {states[-1][1] >> 20} MiB, {dict(states[-1][0])}", flush=True)
