@@ -1,4 +1,4 @@
-"""Ways to visit the IR, and to rename its variables."""
+"""Ways to visit the IR, and to rewrite it."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 from crossqueue.compiler import ir
 
 Names: TypeAlias = Mapping[ir.Var, ir.Var] | Mapping[ir.Id, ir.Var]
+_Change: TypeAlias = Callable[[ir.Expr], ir.Expr]
 _Statement = TypeVar("_Statement", bound=ir.Stmt)
 # A table is several times quicker than a `match`, and every pass spends much of its time here.
 _OPERANDS: dict[type, Callable[[Any], tuple[ir.Expr, ...]]] = {
@@ -106,27 +107,31 @@ def fresh_names(body: list[ir.Stmt], hint: str) -> Iterator[str]:
 
 def substitute(root: ir.Expr, names: Names) -> ir.Expr:
     """Give an expression that reads other variables."""
-    if not names:
-        return root
-    leaves: Mapping[Any, ir.Expr] = names
-    known: dict[int, ir.Expr] = {}
-    for expr in subexpressions([root]):
-        if isinstance(expr, ir.Var | ir.Id):
-            known[id(expr)] = leaves.get(expr, expr)
-        elif all(known[id(part)] is part for part in operands(expr)):
-            known[id(expr)] = expr
-        else:
-            known[id(expr)] = replace(expr, **_changed_fields(expr, known))
-    return known[id(root)]
+    return _changed(root, _renaming(names)) if names else root
 
 
 def rewritten(stmt: _Statement, names: Names) -> _Statement:
     """Give a statement that reads and assigns other variables. Its bodies stay as they are."""
-    if not names:
-        return stmt
+    return transformed(stmt, _renaming(names)) if names else stmt
+
+
+def transformed(stmt: _Statement, change: _Change) -> _Statement:
+    """Apply a function to a statement's own expressions, operands first, and to what it assigns."""
     parts = (*expressions(stmt), assigned(stmt))
-    known = {id(part): substitute(part, names) for part in parts if part}
+    known = {id(part): _changed(part, change) for part in parts if part}
     return replace(stmt, **_changed_fields(stmt, known))
+
+
+def _renaming(names: Mapping[Any, ir.Var]) -> _Change:
+    return lambda expr: names.get(expr, expr) if isinstance(expr, ir.Var | ir.Id) else expr
+
+
+def _changed(root: ir.Expr, change: _Change) -> ir.Expr:
+    known: dict[int, ir.Expr] = {}
+    for expr in subexpressions([root]):
+        is_same = all(known[id(part)] is part for part in operands(expr))
+        known[id(expr)] = change(expr if is_same else replace(expr, **_changed_fields(expr, known)))
+    return known[id(root)]
 
 
 def _changed_fields(node: ir.Expr | ir.Stmt, known: dict[int, ir.Expr]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from llvmlite import binding
 
+import crossqueue as xq
 from crossqueue.compiler.cpu import machine
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -45,6 +46,26 @@ def link(arch):
 @pytest.fixture
 def link_here():
     return Launch
+
+
+@pytest.fixture
+def prepare(arch, link):
+    """Compile a kernel whose arguments are arrays, ints and reductions, and link it."""
+
+    def prepare(size, kernel, *arguments):
+        binary = xq.compile(size, kernel, *arguments, backend="host", arch=arch).binary
+        slots = list(np.atleast_1d(getattr(size, "global_size", size)))
+        for array in arguments:
+            if isinstance(array, xq.Reduction):
+                slots.append(array.out)
+            elif isinstance(array, np.integer):
+                slots.append(int(array))
+            else:
+                strides = (stride // array.itemsize for stride in array.strides)
+                slots += [array, *array.shape, *strides]
+        return link(binary, f"xq_{kernel.name}", slots)
+
+    return prepare
 
 
 class Launch:

@@ -16,24 +16,6 @@ import crossqueue as xq
 from crossqueue.compiler.cpu import CpuTarget, machine
 
 
-@pytest.fixture
-def prepare(arch, link):
-    """Compile a kernel whose arguments are arrays and reductions, and link it."""
-
-    def prepare(size, kernel, *arguments):
-        binary = xq.compile(size, kernel, *arguments, backend="host", arch=arch).binary
-        slots = list(np.atleast_1d(getattr(size, "global_size", size)))
-        for array in arguments:
-            if isinstance(array, xq.Reduction):
-                slots.append(array.out)
-            else:
-                strides = (stride // array.itemsize for stride in array.strides)
-                slots += [array, *array.shape, *strides]
-        return link(binary, f"xq_{kernel.name}", slots)
-
-    return prepare
-
-
 def fenced(dtype):
     """Give an array that fills one page, between two that cannot be touched."""
     page = mmap.PAGESIZE

@@ -8,12 +8,13 @@ jumps to the nearest place where others wait.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.analysis import Analysis
+from crossqueue.compiler.analysis import Analysis, Stride
 from crossqueue.compiler.bounds import HIGHEST, Bounds
 from crossqueue.compiler.cpu import foreign
 from crossqueue.compiler.cpu.atomics import Atomics
@@ -77,6 +78,7 @@ class Body:
         self.reductions = Reductions(out, function, not (survey.has_loops or function.local_size))
         self.group: Synchroniser | None = None
         self._function = function
+        self._place = place
         self._mask = out.mask_cell()
         self._all_on = True
         self._written = 0
@@ -96,6 +98,15 @@ class Body:
         self.out.set(self._mask, mask or self._lanes(True))
         self._clear(liveness.at_entry)
         self._statements(self._function.body)
+
+    def variant(self, function: ir.Function, ids: Mapping[ir.Id, Stride]) -> Body:
+        """Give the writer of another body, which has this one's memories and reductions."""
+        other, survey = copy.copy(self), Survey(function.body)
+        other._function, other.analysis = function, Analysis(function, ids)
+        other.values = Values(
+            self.out, other.analysis, Bounds(function), survey, self.memories, self._place
+        )
+        return other
 
     def mask(self) -> Mask:
         return None if self._all_on else self.out.get(self._mask)

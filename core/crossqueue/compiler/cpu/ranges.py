@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.cpu.control import Body
+from crossqueue.compiler.cpu.interior import Interior
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, index
 from crossqueue.compiler.cpu.machine import Machine
 from crossqueue.compiler.cpu.schedule import Schedule, unflatten
@@ -14,6 +15,8 @@ from crossqueue.compiler.llvm.text import Value
 
 MAX_COPIED_SIZE = 80
 """In a larger body masks cost too little to pay for compiling it a second time without them."""
+MIN_INTERIOR_VECTORS = 2
+"""A shorter interior does not pay for cutting each row in three."""
 
 
 class RangeSchedule(Schedule):
@@ -64,12 +67,43 @@ class RangeSchedule(Schedule):
                 body.write(out.first_lanes(left) if self.width > 1 else None)
             return
         whole = out.math("and", stop, -self.width)
-        with out.count(start, whole, self.width) as first:
-            self._places = [*outer, first]
-            body.write(None)
+        interior = Interior(self.function, self.survey, body.analysis.liveness)
+        if interior.differs:
+            self._around(interior, body, outer, start, whole)
+        else:
+            self._vectors(body, outer, start, whole)
         with out.when(out.test("lt", whole, stop)):
             self._places = [*outer, whole]
             body.write(out.first_lanes(out.math("sub", stop, whole)))
+
+    def _vectors(self, body: Body, outer: list[Value], start: Value, stop: Value) -> None:
+        with body.out.count(start, stop, self.width) as first:
+            self._places = [*outer, first]
+            body.write(None)
+
+    def _around(
+        self, interior: Interior, body: Body, outer: list[Value], start: Value, stop: Value
+    ) -> None:
+        """Write the whole vectors before the interior, in it and after it, in two loops."""
+        out, inner = body.out, body.variant(interior.function, self.ids)
+        low, high = interior.columns(out)
+        low = out.math("and", out.math("add", low, self.width - 1), -self.width)
+        high = out.math("and", high, -self.width)
+        is_long = out.test("ge", out.math("sub", high, low), MIN_INTERIOR_VECTORS * self.width)
+        first, last = out.cell_of(start), out.cell_of(stop)
+        with out.when(is_long):
+            out.set(last, out.math("min", out.math("max", low, start), stop))
+        edge, end = out.fresh("edge"), out.fresh("end")
+        out.enter(edge)
+        reached = out.get(last)
+        self._vectors(body, outer, out.get(first), reached)
+        out.leave_unless(out.test("lt", reached, stop), end)
+        past = out.math("max", out.math("min", high, stop), reached)
+        self._vectors(inner, outer, reached, past)
+        out.set(first, past)
+        out.set(last, stop)
+        out.jump(edge)
+        out.start(end)
 
 
 def _next_row(out: Lanes, outer: list[Cell], counts: list[Value]) -> None:
