@@ -259,3 +259,14 @@ def test_bits_are_counted(queue):
 
     types = ("int8", "uint32", "int64", "uint64")
     check_results(queue, counts, *(np.resize(samples(dtype), 17) for dtype in types))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+def test_an_integer_of_few_significant_bits_overflows_float16(queue, dtype):
+    def overflowing(k, h):
+        large = (k & 3) << 15
+        direct, staged = np.float16(large), np.float16(np.float32(large))
+        return np.float32(direct), np.float32(staged), direct - h, np.isinf(direct), direct > h
+
+    halves = np.array([1, 2, np.inf, 65504, np.inf, 3], np.float16)
+    check_results(queue, overflowing, np.arange(6, dtype=dtype), halves)

@@ -104,6 +104,10 @@ def _widen_half(out: Builder, value: Value) -> Value:
 
 def _narrow_to_half(out: Builder, value: Value, type: Type) -> Value:
     if type in out.module.features.halves:
+        if type is Type.F16:
+            # LLVM 22 takes float16 to hold any integer of 11 significant bits, however large.
+            # The fence, which is no instruction, hides from it that the value was an integer.
+            value = ops.intrinsic(out, "arithmetic.fence", value)
         native = _native_type(type, value.width)
         half = out.let(f"fptrunc {value} to {native}")
         held = constant(type, 0, value.width).llvm_type
