@@ -49,6 +49,7 @@ def write_module(
         Features(
             halves=frozenset([Type.F16] if machine.converts_float16 else []),
             minimum=frozenset([Type.F32, Type.F64] if machine.is_arm else []),
+            fences=True,
         )
     )
     for declaration in foreign.declarations(survey.foreign):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.operations import like
@@ -105,9 +107,7 @@ def _widen_half(out: Builder, value: Value) -> Value:
 def _narrow_to_half(out: Builder, value: Value, type: Type) -> Value:
     if type in out.module.features.halves:
         if type is Type.F16:
-            # LLVM 22 takes float16 to hold any integer of 11 significant bits, however large.
-            # The fence, which is no instruction, hides from it that the value was an integer.
-            value = ops.intrinsic(out, "arithmetic.fence", value)
+            value = _keep_overflow(out, value)
         native = _native_type(type, value.width)
         half = out.let(f"fptrunc {value} to {native}")
         held = constant(type, 0, value.width).llvm_type
@@ -128,6 +128,14 @@ def _narrow_to_half(out: Builder, value: Value, type: Type) -> Value:
     result = ops.select(out, ops.is_nan(out, value), like(size, 0x7E00), result)
     result = ops.binary(out, "or", result, _with(out, "and", upper, 0x8000))
     return ops.convert(out, "trunc", result, type)
+
+
+def _keep_overflow(out: Builder, value: Value) -> Value:
+    """LLVM 22 would take float16 to hold any integer of 11 significant bits, however large."""
+    if out.module.features.fences:
+        return ops.intrinsic(out, "arithmetic.fence", value)
+    overflows = ops.compare(out, "ge", ops.unary(out, "abs", value), like(value, 65520))
+    return ops.select(out, overflows, _with(out, "mul", value, math.inf), value)
 
 
 def _drop_bits(out: Builder, bits: Value, count: int) -> Value:

@@ -95,6 +95,8 @@ class Features:
     """Those of float16 and bfloat16 that it converts to and from float32, subnormals too."""
     minimum: frozenset[Type] = frozenset()
     """The float types for which `llvm.minimum` and `llvm.maximum` are quick."""
+    fences: bool = False
+    """Its code generator takes `llvm.arithmetic.fence`, as AMDGPU's does not."""
 
 
 class Module:

@@ -62,6 +62,7 @@ class PtxTarget(GpuTarget):
         self._generation = generation = int(re.sub(r"\D", "", self.arch))
         self.instructions = Features(
             halves=frozenset({Type.F16, Type.BF16} if generation >= 80 else {Type.F16}),
+            fences=True,
             minimum=frozenset({Type.F32} if generation >= 80 else ()),
         )
         self.float_atomics = frozenset({Type.F32, Type.F64} if generation >= 60 else {Type.F32})
