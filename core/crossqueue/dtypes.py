@@ -34,7 +34,8 @@ def as_dtype(spec: Any) -> DType:
 
             spec = ml_dtypes.bfloat16
     try:
-        dtype: DType | None = np.dtype(spec)
+        # NumPy would take a pair of types for one of them.
+        dtype: DType | None = None if isinstance(spec, tuple) else np.dtype(spec)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
     if dtype is None or dtype.name not in NAMES:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from crossqueue.compiler.target import Code
 from crossqueue.errors import KernelError
-from crossqueue.language.kernel import Kernel
+from crossqueue.language.kernel import Launchable
 
 if TYPE_CHECKING:
+    from crossqueue.compiler import ir
     from crossqueue.compiler.signature import Signature
 
 MISSING = object()
@@ -38,11 +39,37 @@ class Limit(NamedTuple):
     dtype: str
 
 
+class Step(NamedTuple):
+    """One step of the program that tests a launch's slots. Each gives an int64.
+
+    "constant" gives `left`. "signed" and "unsigned" give the low `right` bits of slot `left`. The
+    others take the results of the steps that they number. The test fails at an overflow, at a
+    divisor that is not positive, and at a "require" of a negative number.
+    """
+
+    op: Literal[
+        "constant", "signed", "unsigned", "add", "mul", "min", "max", "floordiv", "require",
+    ]  # fmt: skip
+    left: int
+    right: int = 0
+
+
+class Hidden(Protocol):
+    """The slots that follow a kernel's arguments, which are worked out from globals."""
+
+    sources: tuple[Guard, ...]
+    """The globals, with the values that `first_slots` came from."""
+    first_slots: tuple[int, ...]
+
+    def slots(self, values: list[object]) -> tuple[int, ...] | None:
+        """Give the slots for other values of the globals, or None if those need other code."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class CompiledKernel:
     """A kernel's code for one signature and one target."""
 
-    kernel: Kernel
+    kernel: Launchable
     signature: Signature
     code: Code
     key: str
@@ -52,7 +79,11 @@ class CompiledKernel:
     reads: frozenset[int]
     guards: tuple[Guard, ...] = ()
     limits: tuple[Limit, ...] = ()
+    preconditions: tuple[Step, ...] = ()
+    hidden: Hidden | None = None
+    function: ir.Function | None = None
+    """The low-level IR of a kernel that has no source, for a target that `interprets_ir`."""
     report_bytes: int = 0
-    """Memory for failed checks and `print`, which the runtime zeroes before each launch."""
+    """Memory for failed checks and `print`, which must be zero when a launch starts."""
     read_report: Callable[[bytes], tuple[str, KernelError | None]] | None = None
     """Turns that memory into the text to print, and the first failure."""

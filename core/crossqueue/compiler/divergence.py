@@ -18,6 +18,7 @@ _Values: TypeAlias = NDArray[Any]
 _FUNCTIONS: dict[str, Any] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "min": np.minimum, "max": np.maximum,
     "div": lambda left, right: (left - np.fmod(left, right)) // right, "rem": np.fmod,
+    "floordiv": np.floor_divide, "mod": np.remainder,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
     "shl": np.left_shift, "shr": np.right_shift,
     "neg": np.negative, "abs": np.abs, "not": np.invert,
@@ -138,6 +139,8 @@ class _Group:
                 return np.zeros_like(place) if expr.kind == "group" else place
             case ir.Unary() | ir.Binary() | ir.Compare() if expr.op in _FUNCTIONS:
                 return np.asarray(_FUNCTIONS[expr.op](*parts))
+            case ir.Within():
+                return parts[0]
             case ir.Select():
                 return np.where(parts[0], parts[1], parts[2])
             case ir.Cast():

@@ -1,19 +1,26 @@
 """The typed, structured form of a kernel: what one work-item does.
 
-Python's and NumPy's rules are spelt out before this form: helpers are inlined, tuples and complex
-numbers are split into scalars, indices are flat offsets, and each conversion is a `Cast`. Both
-operands of an operation have one type. Expressions have no effects, though `Load` sees the
-statements before it. A variable is zero until it is assigned.
+Python's and NumPy's rules are spelt out before this form: tuples and complex numbers are split into
+scalars, and each conversion is a `Cast`. Both operands of an operation have one type. Expressions
+have no effects, though `Load` sees the statements before it. A variable is zero until it is
+assigned.
 
 float16 and bfloat16 are only held, loaded, stored, selected, cast and bit-cast: their arithmetic
 is float32's, with a cast after each step.
+
+There are two levels. The *high* one is the same for all targets. It has the nodes in `HIGH_NODES`,
+floordiv and mod, and any `Math`, and a `Load` there is the whole value of an `Assign`. Lowering
+gives the *low* one, which a target generates code from. `verifier` checks both.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, TypeAlias
+from functools import cached_property
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from crossqueue.language.kernel import Options
 
 
 class Type(StrEnum):
@@ -33,23 +40,53 @@ class Type(StrEnum):
     F32 = "float32"
     F64 = "float64"
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """The width in memory."""
         return 8 if self is Type.BOOL else int(self.value.lstrip("abfilnotu"))
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "float" in self.value
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return "int" in self.value
 
-    @property
+    @cached_property
     def is_signed(self) -> bool:
         """Whether this is a signed integer type."""
         return self.value.startswith("int")
+
+
+Freedom: TypeAlias = Literal["", "fuse", "fast"]
+"""What a step on floats may do in place of rounding by itself: nothing; fuse into a multiply-add
+with another that may; or that, be reordered and be approximated, but keep NaN and infinity."""
+
+
+class Position(Protocol):
+    """A place in the source. As a string it is the file and the line."""
+
+    def excerpt(self) -> str:
+        """Quote the line, with carets under the place."""
+
+
+class Piece(Protocol):
+    """A part of a message that is spelt from run-time int64 words."""
+
+    @property
+    def words(self) -> int: ...
+
+    def read(self, words: list[int]) -> str: ...
+
+
+class Site(NamedTuple):
+    """The message of a `print` or of a check."""
+
+    pieces: tuple[str | Piece, ...]
+    position: Position | None = None
+    is_assertion: bool = False
+    """What it tests may be all that keeps later indices good."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +118,11 @@ class Reduction:
     slot: int
     offset: int = 0
     """Elements past the address: 1 for the imaginary part of a complex sum."""
+
+    @property
+    def working_type(self) -> Type:
+        """The type of the values that are combined, which is rounded to `type` only at the end."""
+        return Type.F32 if self.type in (Type.F16, Type.BF16) else self.type
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,14 +173,16 @@ class Unary:
     type: Type
     op: Literal["neg", "abs", "not", "sqrt", "floor", "ceil", "trunc", "rint"]
     value: Expr
+    freedom: Freedom = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Binary:
-    """An operation on two values of its own type. Integers wrap, and a multiply-add may fuse.
+    """An operation on two values of its own type. Integers wrap.
 
     - div and rem on integers truncate, and never get a divisor of 0 or an overflowing pair from
       a work-item that reaches them. On floats there is only div.
+    - floordiv and mod are NumPy's on integers: they round down, and give 0 for a divisor of 0.
     - shl and shr get a count below the type's width. shr is arithmetic on signed types.
     - min and max on floats give NaN if either side is NaN, and either zero for 0.0 and -0.0.
     - and, or and xor take integers and bool. copysign takes floats.
@@ -148,13 +192,13 @@ class Binary:
     type: Type
     op: Literal[
         "add", "sub", "mul", "div", "rem", "mulhi", "and", "or", "xor", "shl", "shr",
-        "min", "max", "copysign",
+        "min", "max", "copysign", "floordiv", "mod",
     ]  # fmt: skip
     left: Expr
     right: Expr
     exact: bool = False
-    """On integers: the result does not wrap, as in the offset of a valid index.
-    On floats: the step is rounded by itself, and must not fuse with another."""
+    """On integers: the result does not wrap, as in the offset of a valid index."""
+    freedom: Freedom = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,11 +237,60 @@ class Bitcast:
 
 @dataclass(frozen=True, slots=True)
 class Math:
-    """fma, or a function in `Target.math` under C's name, on float32 or float64."""
+    """One of C's math functions, on float32 or float64.
+
+    At the low level it is fma, one in `Target.math`, or if "fast" one in `Target.approximations`.
+    """
 
     type: Type
     name: str
     arguments: tuple[Expr, ...]
+    freedom: Freedom = ""
+    position: Position | None = field(default=None, compare=False, repr=False)
+
+
+class Routine:
+    """A function of numbers alone, which is translated once however often it is called.
+
+    It touches no memory, cannot fail, and ends whatever its arguments are.
+    """
+
+    def __init__(self, name: str, parameters: tuple[Var, ...], body: list[Stmt], result: Var):
+        self.name = name
+        self.parameters = parameters
+        self.body = body
+        self.result = result
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """At the low level, only a target that `calls_routines` gets one."""
+
+    type: Type
+    routine: Routine
+    arguments: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """An offset by axis: `base`, and each index times its stride. The indices are valid."""
+
+    base: Expr
+    indices: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    position: Position | None = field(default=None, compare=False, repr=False)
+    type: Type = Type.I64
+
+
+@dataclass(frozen=True, slots=True)
+class Within:
+    """An int64 `value`, with a promise that it is from `low` to `high`."""
+
+    value: Expr
+    low: Expr
+    high: Expr
+    type: Type = Type.I64
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,14 +303,45 @@ class Load:
 
 
 Expr: TypeAlias = (
-    Const | Var | Slot | Id | Unary | Binary | Compare | Select | Cast | Bitcast | Math | Load
-)
+    Const | Var | Slot | Id | Unary | Binary | Compare | Select | Cast | Bitcast | Math | Call
+    | Address | Within | Load
+)  # fmt: skip
 
 
 @dataclass(slots=True)
 class Assign:
     var: Var
     value: Expr
+
+
+@dataclass(slots=True)
+class Index:
+    """Turn an int64 or uint64 index into its place along an axis, as Python does.
+
+    Only this statement assigns `var`, which is read only while `value` would give the same. The
+    site's message is spelt from `value` and `extent`.
+    """
+
+    var: Var
+    value: Expr
+    extent: Expr
+    site: Site
+    wraps: bool = True
+    """It may be negative, and then counts from the end."""
+    checks: bool = True
+    """It may be out of bounds, and then the work-item fails."""
+
+
+@dataclass(slots=True)
+class Report:
+    """Print a message, or with it fail the launch.
+
+    A work-item that fails ends, unless the kernel has barriers or collectives.
+    """
+
+    kind: Literal["print", "fail"]
+    site: Site
+    words: tuple[Expr, ...] = ()
 
 
 @dataclass(slots=True)
@@ -253,6 +377,8 @@ class If:
     condition: Expr
     then: list[Stmt]
     otherwise: list[Stmt] = field(default_factory=list)
+    rare: bool = False
+    """`then` is for failures and odd values, so it is worth proving that it never runs."""
 
 
 @dataclass(slots=True)
@@ -344,14 +470,16 @@ class Foreign:
 
 
 Stmt: TypeAlias = (
-    Assign | Store | Atomic | Combine | If | Block | Loop | For | Exit | Barrier | Collective
-    | Foreign
+    Assign | Index | Report | Store | Atomic | Combine | If | Block | Loop | For | Exit | Barrier
+    | Collective | Foreign
 )  # fmt: skip
+
+HIGH_NODES = (Address, Within, Index, Report)
 
 
 @dataclass(slots=True)
 class Function:
-    """A kernel for one signature and one target. Equal reprs mean equal code."""
+    """A kernel for one signature and one target."""
 
     name: str
     """The Python name, made safe as a symbol."""
@@ -362,12 +490,19 @@ class Function:
     slots: int
     """How many slots the range and the arguments take. Scratch memory's address comes next."""
     memories: list[Memory]
-    """The report, if any, is global memory whose `slot` is `REPORT_SLOT`."""
+    """At the low level, a kernel that reports has the global memories of `REPORT_SLOTS` too."""
     reductions: list[Reduction]
     body: list[Stmt]
     short_extents: tuple[int, ...] = ()
     """The range's last extents, if they are known. Only a CPU's target is told them."""
+    options: Options = field(default_factory=Options)
+
+    def slot_of(self, memory: Memory) -> int:
+        """Give the slot of global memory's address."""
+        if memory.slot not in REPORT_SLOTS:
+            return memory.slot
+        return self.slots + bool(self.reductions) + REPORT_SLOTS.index(memory.slot)
 
 
-REPORT_SLOT = -2
-"""Stands for the last slot, whose number depends on whether the target wants scratch memory."""
+REPORT_SLOTS = (-2, -3)
+"""These stand for the last two slots, which follow that of scratch memory if there is any."""

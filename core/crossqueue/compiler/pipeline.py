@@ -1,52 +1,165 @@
-"""From a Python kernel to a target's code: translate, and then find the code or generate it."""
+"""From a kernel to a target's code, by named stages.
+
+`translate` gives high-level IR. `lowered` proves checks away, versions loops and lowers it. The
+code is then found in the cache under the low-level IR's text, or else generated.
+"""
 
 import contextlib
+import functools
 import hashlib
 import os
 import sys
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from crossqueue import forks
-from crossqueue.compiler import cache, ir, printing
-from crossqueue.compiler.compiled import CompiledKernel
-from crossqueue.compiler.frontend.translation import Translation, translate
+from crossqueue.compiler import cache, ir, passes, printing
+from crossqueue.compiler.built import BuiltKernel
+from crossqueue.compiler.checks.elimination import eliminate_checks
+from crossqueue.compiler.compiled import CompiledKernel, Step
+from crossqueue.compiler.frontend import routines, translation
+from crossqueue.compiler.frontend.translation import Translation
+from crossqueue.compiler.lowering.statements import lower
+from crossqueue.compiler.reports import Sites
 from crossqueue.compiler.signature import Signature
 from crossqueue.compiler.target import Target
-from crossqueue.language.kernel import Kernel
+from crossqueue.compiler.traversal import mapped, synchronises, touched, walk
+from crossqueue.errors import UnsupportedError
+from crossqueue.language.kernel import Kernel, Launchable, Options
 
-__all__ = ["Translation", "compile_kernel", "translate"]
+__all__ = ["Translation", "compile_kernel", "lowered", "translate"]
+
+
+class Lowered(NamedTuple):
+    function: ir.Function
+    sites: Sites
+    preconditions: tuple[Step, ...]
+
+
+def translate(
+    kernel: Launchable,
+    signature: Signature,
+    target: Target,
+    options: Options | None = None,
+    changing: Collection[tuple[int, str]] = (),
+) -> Translation:
+    """Give a kernel's high-level IR, or raise `CompileError`.
+
+    `changing` names globals, as guards do, whose numbers are to be hidden arguments.
+    """
+    options = options or kernel.options
+    if isinstance(kernel, Kernel):
+        made = translation.translate(kernel, signature, target, options, changing)
+    elif target.interprets and not target.interprets_ir:
+        raise UnsupportedError(
+            f"kernel {kernel.name} has no Python source for {target.backend} to interpret: its "
+            "target must generate code, or set `interprets_ir` and run `CompiledKernel.function`"
+        )
+    else:
+        assert isinstance(kernel, BuiltKernel)
+        made = Translation(kernel.build(signature, target))
+    passes.done("translation", made.function, low=False)
+    return made
+
+
+def lowered(
+    function: ir.Function,
+    target: Target,
+    slots: Sequence[int] | None = None,
+    *,
+    particular: bool = False,
+) -> Lowered:
+    """Give the IR that a target takes, for launches like one with these slots, or for any."""
+    function, preconditions = eliminate_checks(
+        _with_options(function), slots, particular=particular
+    )
+    passes.done("bounds-check elimination", function, low=False)
+    if any(isinstance(stmt, ir.For) for stmt in walk(function.body)):
+        from crossqueue.compiler.checks.versioning import version_loops
+
+        function = passes.done("loop versioning", version_loops(function), low=False)
+    function, sites = lower(function, target, functools.partial(routines.library, target))
+    return Lowered(passes.done("lowering", function, low=True), sites, preconditions)
+
+
+def _with_options(function: ir.Function) -> ir.Function:
+    """An item that goes on past a failed assertion needs the checks, even if it asked for none."""
+    statements = list(walk(function.body)) if function.options.unchecked else []
+    asserts = any(isinstance(stmt, ir.Report) and stmt.site.is_assertion for stmt in statements)
+    if not statements or (asserts and any(map(synchronises, statements))):
+        return function
+
+    def unchecked(body: list[ir.Stmt]) -> list[ir.Stmt]:
+        return [
+            replace(stmt, checks=False) if isinstance(stmt, ir.Index) else mapped(stmt, unchecked)
+            for stmt in body
+        ]
+
+    return replace(function, body=unchecked(function.body))
 
 
 def compile_kernel(
-    kernel: Kernel,
+    kernel: Launchable,
     signature: Signature,
     target: Target,
     *,
-    check_bounds: bool = False,
+    options: Options | None = None,
+    slots: Sequence[int] | None = None,
+    particular: bool = False,
+    changing: Collection[tuple[int, str]] = (),
     listing: bool = False,
 ) -> CompiledKernel:
-    """Give a kernel's code for one signature, or raise `CompileError`."""
+    """Give a kernel's code for one signature, or raise `CompileError`.
+
+    Given a launch's `slots`, the code has preconditions that this launch meets. If `particular`,
+    they also turn away a launch for which better code could be made.
+    """
     with forks.postponed():
-        translation = translate(kernel, signature, target, check_bounds)
-        key = _key(translation.function, target)
+        made = translate(kernel, signature, target, options, changing)
+        low = Lowered(made.function, Sites(kernel.name, signature.ndim), ())
+        if made.outline is None:
+            if slots is not None and made.hidden is not None:
+                slots = [*slots, *made.hidden.first_slots]
+            low = lowered(made.function, target, slots, particular=particular)
+        key = _key(low.function, target)
         is_cached = not (listing or target.interprets)
         code = cache.load(key) if is_cached else None
         if code is None:
-            code = target.generate(translation.function, listing=listing)
+            code = target.generate(low.function, listing=listing)
             if is_cached:
                 cache.store(key, code)
-    report = translation.report
+    reads, writes = _accesses(made.function)
+    sites = low.sites._replace(kernel=kernel.name)
     return CompiledKernel(
         kernel,
         signature,
         code,
         key,
-        writes=translation.writes,
-        reads=translation.reads,
-        guards=translation.guards,
-        limits=translation.limits,
-        report_bytes=report.nbytes,
-        read_report=report.read if report.sites else None,
+        writes,
+        reads,
+        guards=made.guards,
+        limits=made.limits,
+        preconditions=low.preconditions,
+        hidden=made.hidden,
+        function=low.function if target.interprets and made.outline is None else None,
+        report_bytes=sites.nbytes,
+        read_report=sites.read,
     )
+
+
+def _accesses(function: ir.Function) -> tuple[frozenset[int], frozenset[int]]:
+    """Give the slots of the arrays that a high-level function may read, and may write."""
+    reads: set[int] = set()
+    writes = {reduction.slot for reduction in function.reductions}
+    for stmt in walk(function.body):
+        node = stmt.value if isinstance(stmt, ir.Assign) else stmt
+        slots = {memory.slot for memory in touched(node) if memory.space == "global"}
+        if not isinstance(node, ir.Store):
+            reads |= slots
+        if not isinstance(node, ir.Load):
+            writes |= slots
+    return frozenset(reads), frozenset(writes)
 
 
 def _key(function: ir.Function, target: Target) -> str:

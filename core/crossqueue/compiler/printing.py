@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from typing import assert_never
 
 from crossqueue.compiler import ir
+from crossqueue.compiler.traversal import routines
+
+_AXIS = ("", "of ", "by ")
 
 
 def text(function: ir.Function) -> str:
     """Give a function in a form that reads like Python."""
     lines = [
         f"kernel {function.name}(ndim={function.ndim}, local_size={function.local_size}, "
-        f"small={function.small}, slots={function.slots}):"
+        f"small={function.small}, slots={function.slots}, {function.options}):"
     ]
     if function.short_extents:
         lines.append(f"    short_extents {function.short_extents}")
@@ -21,7 +25,12 @@ def text(function: ir.Function) -> str:
         )
     for r in function.reductions:
         lines.append(f"    {r.op} {r.name}: {r.type}(slot={r.slot}, offset={r.offset})")
-    return "\n".join([*lines, *_lines(function.body, "    "), ""])
+    lines += _lines(function.body, "    ")
+    for routine in routines(function.body):
+        parameters = ", ".join(f"{var.name}: {var.type}" for var in routine.parameters)
+        lines.append(f"routine {routine.name}({parameters}) -> {routine.result.name}:")
+        lines += _lines(routine.body, "    ")
+    return "\n".join([*lines, ""])
 
 
 def expression(expr: ir.Expr) -> str:
@@ -33,12 +42,12 @@ def expression(expr: ir.Expr) -> str:
             is_negative_nan = expr.value != expr.value and math.copysign(1, expr.value) < 0
             return f"{'-' * is_negative_nan}{expr.value!r}:{expr.type}"
         case ir.Binary():
-            name = f"{expr.op}.exact" if expr.exact else expr.op
+            name = _marked(expr.op, "exact" if expr.exact else expr.freedom)
             return f"{name}({expression(expr.left)}, {expression(expr.right)})"
         case ir.Compare():
             return _call(expr.op, expr.left, expr.right)
         case ir.Unary():
-            return _call(expr.op, expr.value)
+            return _call(_marked(expr.op, expr.freedom), expr.value)
         case ir.Select():
             return _call("select", expr.condition, expr.if_true, expr.if_false)
         case ir.Cast():
@@ -46,7 +55,20 @@ def expression(expr: ir.Expr) -> str:
         case ir.Bitcast():
             return _call(f"bitcast.{expr.type}", expr.value)
         case ir.Math():
-            return _call(f"math.{expr.name}", *expr.arguments)
+            return _call(_marked(f"math.{expr.name}", expr.freedom), *expr.arguments)
+        case ir.Call():
+            return _call(expr.routine.name, *expr.arguments)
+        case ir.Address():
+            axes = zip(expr.indices, expr.shape, expr.strides, strict=True)
+            parts = [
+                " ".join(
+                    f"{word}{expression(part)}" for word, part in zip(_AXIS, axis, strict=True)
+                )
+                for axis in axes
+            ]
+            return f"address({', '.join([expression(expr.base), *parts])})"
+        case ir.Within():
+            return _call("within", expr.value, expr.low, expr.high)
         case ir.Load():
             return _element(expr.memory, expr.offset)
         case ir.Id():
@@ -54,6 +76,11 @@ def expression(expr: ir.Expr) -> str:
         case ir.Slot():
             multiple = f", multiple_of={expr.multiple_of}" * (expr.multiple_of != 1)
             return f"{'extent' if expr.extent else 'slot'}({expr.index}{multiple}):{expr.type}"
+    assert_never(expr)
+
+
+def _marked(name: str, mark: str) -> str:
+    return f"{name}.{mark}" if mark else name
 
 
 def _call(name: str, *arguments: ir.Expr | None) -> str:
@@ -70,7 +97,7 @@ def _into(var: ir.Var | None) -> str:
 
 def _lines(body: list[ir.Stmt], indent: str) -> Iterator[str]:
     for stmt in body:
-        yield indent + _heading(stmt)
+        yield indent + heading(stmt)
         if isinstance(stmt, ir.If):
             yield from _lines(stmt.then, indent + "    ")
             if stmt.otherwise:
@@ -80,10 +107,15 @@ def _lines(body: list[ir.Stmt], indent: str) -> Iterator[str]:
             yield from _lines(stmt.body, indent + "    ")
 
 
-def _heading(stmt: ir.Stmt) -> str:
+def heading(stmt: ir.Stmt) -> str:
     match stmt:
         case ir.Assign():
             return _into(stmt.var) + expression(stmt.value)
+        case ir.Index():
+            name = "index" + ".wraps" * stmt.wraps + ".checks" * stmt.checks
+            return _into(stmt.var) + _call(name, stmt.value, stmt.extent)
+        case ir.Report():
+            return _call(stmt.kind, *stmt.words)
         case ir.Store():
             return f"{_element(stmt.memory, stmt.offset)} = {expression(stmt.value)}"
         case ir.Atomic():
@@ -92,7 +124,7 @@ def _heading(stmt: ir.Stmt) -> str:
         case ir.Combine():
             return _call(f"{stmt.reduction.name}.combine", stmt.value)
         case ir.If():
-            return f"if {expression(stmt.condition)}:"
+            return f"if {'rarely ' * stmt.rare}{expression(stmt.condition)}:"
         case ir.Block():
             return f"block {stmt.label}:"
         case ir.Loop():
@@ -114,3 +146,4 @@ def _heading(stmt: ir.Stmt) -> str:
             ]
             parts = ", ".join([ascii(stmt.text), ascii(stmt.constraints), *arguments])
             return f"{_into(stmt.result)}{stmt.kind}({parts})"
+    assert_never(stmt)

@@ -9,8 +9,9 @@ A compiled kernel takes a row of 8-byte slots. In order:
   - an array as the address of its first element, its shape, and its strides in elements;
   - a reduction as the address of its result;
   - a constant as nothing;
+- the hidden arguments, which stand for globals that keep changing;
 - the address of scratch memory, if `Code.scratch_bytes` is not 0;
-- the address of the report, if `CompiledKernel.report_bytes` is not 0.
+- the two addresses of the report, if `CompiledKernel.report_bytes` is not 0.
 """
 
 from dataclasses import dataclass

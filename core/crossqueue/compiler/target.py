@@ -53,12 +53,18 @@ class Target(ABC):
     and "device" is among them."""
     math: frozenset[str] = frozenset()
     """C's names of the math functions that it has. The compiler supplies the others."""
+    approximations: frozenset[str] = frozenset()
+    """Those, and "div", "sqrt" and "rsqrt", that it has quicker float32 forms of for `fastmath`."""
+    calls_routines: bool = False
+    """It can compile a helper once and call it. Otherwise each call is inlined."""
     fp64: bool = True
     subgroup_size: int = 1
     max_group_size: int = 1024
     max_local_bytes: int = 48 * 1024
     interprets: bool = False
     """It runs the Python function itself, and makes its own checks. Nothing is cached for it."""
+    interprets_ir: bool = False
+    """Though it `interprets`, it can also run a kernel that has no source, from its IR."""
 
     def fingerprint(self) -> str:
         """Name all that shapes the code and is no attribute above, such as a library's version."""

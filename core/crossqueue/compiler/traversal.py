@@ -1,25 +1,55 @@
-"""Ways to visit the IR, and to rewrite it."""
+"""The one walk over the IR, which every pass uses to visit it and to rewrite it.
 
+What a node holds is read from its fields' annotations, so none of a new node can be missed.
+"""
+
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from operator import attrgetter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from crossqueue.compiler import ir
 
-Names: TypeAlias = Mapping[ir.Var, ir.Var] | Mapping[ir.Id, ir.Var]
-_Change: TypeAlias = Callable[[ir.Expr], ir.Expr]
-_Statement = TypeVar("_Statement", bound=ir.Stmt)
-# A table is several times quicker than a `match`, and every pass spends much of its time here.
-_OPERANDS: dict[type, Callable[[Any], tuple[ir.Expr, ...]]] = {
-    **dict.fromkeys((ir.Const, ir.Var, ir.Slot, ir.Id), lambda leaf: ()),
-    **dict.fromkeys((ir.Unary, ir.Cast, ir.Bitcast), lambda expr: (expr.value,)),
-    **dict.fromkeys((ir.Binary, ir.Compare), attrgetter("left", "right")),
-    ir.Select: attrgetter("condition", "if_true", "if_false"),
-    ir.Math: attrgetter("arguments"),
-    ir.Load: lambda load: (load.offset,),
-}
+Names: TypeAlias = Mapping[ir.Var, ir.Var] | Mapping[ir.Id, ir.Var] | Mapping[ir.Var, ir.Expr]
+Change: TypeAlias = Callable[[ir.Expr], ir.Expr]
+_Node = TypeVar("_Node", bound=ir.Expr | ir.Stmt)
+
+
+class _Layout:
+    """The fields of one class of node, by what they hold."""
+
+    def __init__(self, cls: Any) -> None:
+        types = {field.name: str(field.type) for field in fields(cls)}
+        self.names = list(types)
+        self.operands = [name for name, type in types.items() if "Expr" in type]
+        self.bodies = [name for name, type in types.items() if "Stmt" in type]
+        self.target = next((name for name, type in types.items() if type.startswith("Var")), "")
+        self.is_flat = all(types[name] == "Expr" for name in self.operands)
+
+    def getter(self, names: list[str], is_flat: bool) -> Callable[[Any], tuple[Any, ...]]:
+        if not is_flat:
+            return lambda node: tuple(_within([getattr(node, name) for name in names]))
+        if len(names) == 1:
+            get = attrgetter(*names)
+            return lambda node: (get(node),)
+        return attrgetter(*names) if names else lambda node: ()
+
+
+def _within(values: Iterable[Any]) -> Iterator[ir.Expr]:
+    for value in values:
+        if type(value) is tuple:
+            yield from _within(value)
+        elif type(value) in _EXPRESSIONS:
+            yield value
+
+
+# Tables are several times quicker than a `match`, and every pass spends much of its time here.
+_EXPRESSIONS = frozenset(get_args(ir.Expr))
+_LAYOUTS = {cls: _Layout(cls) for cls in (*_EXPRESSIONS, *get_args(ir.Stmt))}
+_OPERANDS = {cls: each.getter(each.operands, each.is_flat) for cls, each in _LAYOUTS.items()}
+_BODIES = {cls: each.getter(each.bodies, True) for cls, each in _LAYOUTS.items()}
 
 
 def operands(expr: ir.Expr) -> tuple[ir.Expr, ...]:
@@ -29,45 +59,30 @@ def operands(expr: ir.Expr) -> tuple[ir.Expr, ...]:
 
 def expressions(stmt: ir.Stmt) -> tuple[ir.Expr, ...]:
     """Give the expressions that a statement itself evaluates, without those of its bodies."""
-    match stmt:
-        case ir.Assign() | ir.Combine():
-            return (stmt.value,)
-        case ir.Store():
-            return stmt.offset, stmt.value
-        case ir.Atomic():
-            return stmt.offset, stmt.value, *([stmt.expected] if stmt.expected else [])
-        case ir.If():
-            return (stmt.condition,)
-        case ir.For():
-            return stmt.start, stmt.stop
-        case ir.Collective():
-            return stmt.value, *([stmt.source] if stmt.source else [])
-        case ir.Foreign():
-            return tuple(part[1] if isinstance(part, tuple) else part for part in stmt.arguments)
-        case _:
-            return ()
+    return _OPERANDS[type(stmt)](stmt)
 
 
 def bodies(stmt: ir.Stmt) -> tuple[list[ir.Stmt], ...]:
     """Give the lists of statements that are directly inside a statement."""
-    match stmt:
-        case ir.If():
-            return stmt.then, stmt.otherwise
-        case ir.Block() | ir.Loop() | ir.For():
-            return (stmt.body,)
-        case _:
-            return ()
+    return _BODIES[type(stmt)](stmt)
 
 
 def assigned(stmt: ir.Stmt) -> ir.Var | None:
     """Give the variable that a statement itself assigns."""
-    match stmt:
-        case ir.Assign() | ir.For():
-            return stmt.var
-        case ir.Atomic() | ir.Collective() | ir.Foreign():
-            return stmt.result
-        case _:
-            return None
+    name = _LAYOUTS[type(stmt)].target
+    return getattr(stmt, name) if name else None
+
+
+def touched(node: ir.Stmt | ir.Expr) -> tuple[ir.Memory, ...]:
+    """Give the memories that a node itself reads or writes."""
+    if isinstance(node, ir.Foreign):
+        return tuple(part[0] for part in node.arguments if isinstance(part, tuple))
+    return (node.memory,) if hasattr(node, "memory") else ()
+
+
+def synchronises(stmt: ir.Stmt) -> bool:
+    """Say whether other work-items must come to a statement too."""
+    return type(stmt) is ir.Barrier or type(stmt) is ir.Collective
 
 
 def walk(body: list[ir.Stmt]) -> Iterator[ir.Stmt]:
@@ -97,47 +112,111 @@ def subexpressions(roots: Iterable[ir.Expr]) -> Iterator[ir.Expr]:
                 yield expr
 
 
+def parts_of(body: list[ir.Stmt]) -> Iterator[ir.Expr]:
+    """Visit each expression of some statements, at every depth."""
+    return subexpressions(expr for stmt in walk(body) for expr in expressions(stmt))
+
+
+def routines(body: list[ir.Stmt]) -> list[ir.Routine]:
+    """List the routines that some statements call, directly or not."""
+    found: list[ir.Routine] = []
+    pending = [body]
+    while pending:
+        for part in parts_of(pending.pop()):
+            if type(part) is ir.Call and part.routine not in found:
+                found.append(part.routine)
+                pending.append(part.routine.body)
+    return found
+
+
+def usual(body: list[ir.Stmt]) -> list[ir.Stmt]:
+    """Give statements without their rare branches, to judge what they cost."""
+    return [
+        part
+        for stmt in body
+        for part in (
+            usual(stmt.otherwise) if type(stmt) is ir.If and stmt.rare else [mapped(stmt, usual)]
+        )
+    ]
+
+
 def fresh_names(body: list[ir.Stmt], hint: str) -> Iterator[str]:
     """Give names that no variable of a body has."""
-    parts = subexpressions(expr for stmt in walk(body) for expr in expressions(stmt))
-    used = (*parts, *map(assigned, walk(body)))
+    used = (*parts_of(body), *map(assigned, walk(body)))
     taken = {var.name for var in used if isinstance(var, ir.Var)}
     yield from (name for n in itertools.count() if (name := f"{hint}_{n}") not in taken)
 
 
-def substitute(root: ir.Expr, names: Names) -> ir.Expr:
-    """Give an expression that reads other variables."""
-    return _changed(root, _renaming(names)) if names else root
+def mapped(stmt: _Node, change: Callable[[list[ir.Stmt]], list[ir.Stmt]]) -> _Node:
+    """Give a statement with a function applied to each of its bodies."""
+    names = _LAYOUTS[type(stmt)].bodies
+    if not names:
+        return stmt
+    made = copy.copy(stmt)
+    for name in names:
+        setattr(made, name, change(getattr(stmt, name)))
+    return made
 
 
-def rewritten(stmt: _Statement, names: Names) -> _Statement:
+def rewritten(stmt: _Node, names: Names) -> _Node:
     """Give a statement that reads and assigns other variables. Its bodies stay as they are."""
     return transformed(stmt, _renaming(names)) if names else stmt
 
 
-def transformed(stmt: _Statement, change: _Change) -> _Statement:
-    """Apply a function to a statement's own expressions, operands first, and to what it assigns."""
-    parts = (*expressions(stmt), assigned(stmt))
-    known = {id(part): _changed(part, change) for part in parts if part}
-    return replace(stmt, **_changed_fields(stmt, known))
+def renamed(body: list[ir.Stmt], names: Names, suffix: str = "") -> list[ir.Stmt]:
+    """Copy statements with other variables, and with a suffix on the labels that they define."""
+    labels = {stmt.label for stmt in walk(body) if isinstance(stmt, ir.Block | ir.Loop | ir.For)}
+    change = _renaming(names)
+
+    def copied(statements: list[ir.Stmt]) -> list[ir.Stmt]:
+        made = [mapped(transformed(stmt, change), copied) for stmt in statements]
+        for stmt in made:
+            if isinstance(stmt, ir.Block | ir.Loop | ir.For | ir.Exit) and stmt.label in labels:
+                stmt.label += suffix
+        return made
+
+    return copied(body)
 
 
-def _renaming(names: Mapping[Any, ir.Var]) -> _Change:
-    return lambda expr: names.get(expr, expr) if isinstance(expr, ir.Var | ir.Id) else expr
+def transformed(stmt: _Node, change: Change) -> _Node:
+    """Copy a statement, with a function applied to its own expressions and to what it assigns."""
+    made = with_operands(stmt, lambda part: changed(part, change))
+    name = _LAYOUTS[type(stmt)].target
+    if name and (var := getattr(made, name)):
+        setattr(made, name, change(var))
+    return made
 
 
-def _changed(root: ir.Expr, change: _Change) -> ir.Expr:
+def changed(root: ir.Expr, change: Change) -> ir.Expr:
+    """Apply a function to each part of an expression, operands first."""
+    if not operands(root):
+        return change(root)
     known: dict[int, ir.Expr] = {}
     for expr in subexpressions([root]):
-        is_same = all(known[id(part)] is part for part in operands(expr))
-        known[id(expr)] = change(expr if is_same else replace(expr, **_changed_fields(expr, known)))
+        made = expr
+        if any(known[id(part)] is not part for part in operands(expr)):
+            made = with_operands(expr, lambda part: known[id(part)])
+        known[id(expr)] = change(made)
     return known[id(root)]
 
 
-def _changed_fields(node: ir.Expr | ir.Stmt, known: dict[int, ir.Expr]) -> dict[str, Any]:
-    def change(value: object) -> object:
-        return (
-            tuple(map(change, value)) if isinstance(value, tuple) else known.get(id(value), value)
-        )
+def with_operands(node: _Node, change: Change) -> _Node:
+    """Copy a node, with a function applied to each expression that it directly holds."""
 
-    return {field.name: change(getattr(node, field.name)) for field in fields(node)}
+    def apply(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(apply, value))
+        return change(value) if type(value) in _EXPRESSIONS else value
+
+    cls: Any = type(node)
+    layout = _LAYOUTS[cls]
+    values = [
+        apply(getattr(node, name)) if name in layout.operands else getattr(node, name)
+        for name in layout.names
+    ]
+    made: _Node = cls(*values)
+    return made
+
+
+def _renaming(names: Mapping[Any, ir.Expr]) -> Change:
+    return lambda expr: names.get(expr, expr) if isinstance(expr, ir.Var | ir.Id) else expr

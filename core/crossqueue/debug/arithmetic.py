@@ -15,6 +15,7 @@ import numpy as np
 
 from crossqueue.compiler.frontend import kinds
 from crossqueue.dtypes import DType
+from crossqueue.language import lending
 
 Operation: TypeAlias = Callable[[Any, Any], Any]
 Conversion: TypeAlias = Callable[[Any], Any]
@@ -27,6 +28,12 @@ class Fault(Exception):
     """A failed check. Whoever runs the kernel adds the line and the work-item."""
 
 
+def _refuse_misfit(value: int, dtype: str) -> None:
+    """An int wraps, but for a constant, which only the compiler can tell from another."""
+    if (value, dtype) in getattr(lending.lent(), "misfits", ()):
+        raise Fault(f"the int {value} does not fit {dtype}, which it is used as")
+
+
 def _integer_conversion(kind: type[Any], low: int, high: int) -> Conversion:
     span = high - low + 1
 
@@ -34,6 +41,8 @@ def _integer_conversion(kind: type[Any], low: int, high: int) -> Conversion:
         if type(value) is kind and kind is not int:
             return value
         if isinstance(value, (int, np.integer)):
+            if type(value) is int and not low <= value <= high:
+                _refuse_misfit(value, np.dtype(kind).name)
             return kind((int(value) - low) % span + low)
         number = float(value)
         return kind(0 if number != number else max(low, min(high, number)))
@@ -91,6 +100,8 @@ def _wrapping(operation: Operation) -> Operation:
         try:
             result = operation(left, right)
         except (OverflowError, ZeroDivisionError):
+            if type(left) in (bool, int) and type(right) in (bool, int) and not right:
+                raise Fault("an int is divided by zero") from None
             return _in_64_bits(operation, left, right)
         if type(result) is int and not _LOW <= result <= _HIGH:
             return to_int(result)
@@ -104,20 +115,20 @@ def _shifting(operation: Operation) -> Operation:
 
     def apply(left: Any, right: Any) -> Any:
         if type(right) is int and not 0 <= right < 64:
+            if right < 0 and type(left) in WEAK:
+                raise Fault("an int is shifted by a negative count")
             return _in_64_bits(operation, left, right)
         return wrapping(left, right)
 
     return apply
 
 
-_divide = _wrapping(operator.truediv)
+divide = _wrapping(operator.truediv)
 
 
-def divide(left: Any, right: Any) -> Any:
-    """Divide. Python would round the exact quotient of its integers, not that of two floats."""
-    if type(left) is int and type(right) is int:
-        left = float(left)
-    return _divide(left, right)
+def start_sum(value: Any) -> Any:
+    """Give a loop's variable that is about to add up 16-bit floats."""
+    return np.float32(value) if type(value) in (bool, int, float) else value
 
 
 def power(base: Any, exp: Any) -> Any:

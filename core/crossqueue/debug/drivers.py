@@ -31,7 +31,7 @@ from crossqueue.plugin import (
     Resource,
     Target,
 )
-from crossqueue.plugin.arguments import unpack_arguments, view_memory
+from crossqueue.plugin.arguments import view_memory
 
 if TYPE_CHECKING:
     from crossqueue.compiler import ir
@@ -73,6 +73,7 @@ class DebugTarget(Target):
     # Wider than one lane, so that sub-group code does something, and narrow enough for small tests.
     subgroup_size = 8
     interprets = True
+    interprets_ir = True
 
     def generate(self, function: "ir.Function", *, listing: bool = False) -> Code:
         return Code(b"", function.name)
@@ -169,9 +170,9 @@ class DebugProgram(_Registered, ProgramDriver):
 class DebugKernel(_Registered, KernelDriver):
     def __init__(self, program: DebugProgram, compiled: CompiledKernel) -> None:
         # Listing devices should not pay for importing the compiler.
-        from crossqueue.debug.execution import Interpreter
+        from crossqueue.debug.execution import prepare
 
-        self.interpreter = Interpreter(compiled, program.context.device.target())
+        self.run = prepare(compiled, program.context.device.target())
         super().__init__()
         self.program = program
         self.compiled = compiled
@@ -202,7 +203,7 @@ class DebugQueue(_Registered, QueueDriver):
 
     def launch(self, kernel: KernelDriver, launch: Launch) -> None:
         assert isinstance(kernel, DebugKernel)
-        failure = kernel.interpreter.run(launch.size, unpack_arguments(kernel.compiled, launch))
+        failure = kernel.run(launch)
         if failure is not None:
             raise failure
 

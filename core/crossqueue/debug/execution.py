@@ -4,7 +4,7 @@ import bdb
 import inspect
 import itertools
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from crossqueue.compiler.compiled import CompiledKernel
 from crossqueue.compiler.pipeline import translate
 from crossqueue.compiler.target import Target
+from crossqueue.debug import evaluation
 from crossqueue.debug.arithmetic import Fault
 from crossqueue.debug.folding import Accumulator
 from crossqueue.debug.groups import Divergence, Item, Member
@@ -20,7 +21,21 @@ from crossqueue.debug.intrinsics import Running
 from crossqueue.debug.memory import CheckedArray, watch_arguments
 from crossqueue.debug.rewrite import SOURCE, rewrite
 from crossqueue.errors import KernelError
-from crossqueue.language import Reduction, lending
+from crossqueue.language import Kernel, Reduction, lending
+from crossqueue.plugin.arguments import unpack_arguments
+from crossqueue.plugin.drivers import Launch
+
+
+def prepare(compiled: CompiledKernel, target: Target) -> Callable[[Launch], KernelError | None]:
+    """Give the function that runs a kernel's launches, and gives their failures."""
+    if isinstance(compiled.kernel, Kernel):
+        interpreter = Interpreter(compiled, target)
+        return lambda launch: interpreter.run(launch.size, unpack_arguments(compiled, launch))
+    function = compiled.function
+    assert function is not None
+    return lambda launch: evaluation.run(
+        function, launch.size, launch.arguments, target.subgroup_size
+    )
 
 
 class Interpreter:
@@ -29,8 +44,9 @@ class Interpreter:
     def __init__(self, compiled: CompiledKernel, target: Target) -> None:
         kernel, signature = compiled.kernel, compiled.signature
         outline = translate(kernel, signature, target).outline
-        assert outline is not None
+        assert outline is not None and isinstance(kernel, Kernel)
         self._function = rewrite(kernel, outline)
+        self._misfits = outline.misfits
         self._name = kernel.name
         self._signature = signature
         self._target = target
@@ -42,7 +58,7 @@ class Interpreter:
         about to be freed, for a test runner or a debugger to read.
         """
         local_size = self._signature.local_size
-        running = Running(self._target, local_size or ())
+        running = Running(self._target, local_size or (), self._misfits)
         checked = _Checked(running)
         arguments = tuple(map(checked.wrap, values, self._parameter_names()))
         watch_arguments(checked.arrays)

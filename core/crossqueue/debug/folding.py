@@ -34,7 +34,8 @@ class Accumulator:
     def __init__(self, out: NDArray[Any], op: str) -> None:
         self._out = out
         self._op = op
-        self._convert = arithmetic.conversion(out.dtype)
+        self._dtype = np.dtype(np.float32) if out.dtype.name.endswith("float16") else out.dtype
+        self._convert = arithmetic.conversion(self._dtype)
         self._values: list[Any] = []
 
     def combine(self, value: Any) -> None:
@@ -44,7 +45,7 @@ class Accumulator:
         """Store the result."""
         # Folding in pairs keeps a long float32 sum as accurate as a parallel device's.
         operation = OPERATIONS[self._op]
-        values = np.array([*self._values, identity(self._op, self._out.dtype)], self._out.dtype)
+        values = np.array([*self._values, identity(self._op, self._dtype)], self._dtype)
         while len(values) > 1:
             half = len(values) // 2
             pairs = operation(values[:half], values[half : 2 * half])

@@ -15,12 +15,12 @@ import numpy as np
 
 from crossqueue import language
 from crossqueue.compiler.target import Target
-from crossqueue.debug import groups
+from crossqueue.debug import arithmetic, groups
 from crossqueue.debug.arithmetic import Fault
 from crossqueue.debug.groups import GroupCursor, Meeting, Request
 from crossqueue.debug.memory import CheckedArray
 from crossqueue.debug.races import History
-from crossqueue.dtypes import as_dtype
+from crossqueue.dtypes import DType, as_dtype
 from crossqueue.language import lending
 
 
@@ -34,7 +34,10 @@ class Declaration:
 class Running(GroupCursor):
     """The state of a launch, which is lent to the language while it runs."""
 
-    def __init__(self, target: Target, local_size: tuple[int, ...]) -> None:
+    def __init__(
+        self, target: Target, local_size: tuple[int, ...], misfits: set[tuple[object, str]]
+    ) -> None:
+        self.misfits = misfits
         self.target = target
         self.local_size = local_size
         self.local_arrays: dict[Declaration, CheckedArray] = {}
@@ -57,8 +60,8 @@ _NATIVE_REMEDY = "give it Python in a branch under `if xq.target.debug`"
 _running: Callable[[], Running] = lending.lent
 
 # Kernels on other threads may update the same element.
-_atomic_lock = threading.Lock()
-os.register_at_fork(after_in_child=_atomic_lock._at_fork_reinit)  # type: ignore[attr-defined]
+atomic_lock = threading.Lock()
+os.register_at_fork(after_in_child=atomic_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def start_loop(depth: int) -> None:
@@ -90,7 +93,7 @@ def private_array(declaration: Declaration, shape: Any, dtype: Any) -> CheckedAr
 
 def _atomic(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def apply(site: str, array: CheckedArray, index: Any, value: Any) -> Any:
-        with _atomic_lock:
+        with atomic_lock:
             return array.atomically(site, index, combine, value)
 
     return apply
@@ -102,8 +105,14 @@ def atomic_compare_exchange(
     def choose(old: Any, expected: Any, new: Any) -> Any:
         return new if old.tobytes() == expected.tobytes() else old
 
-    with _atomic_lock:
+    with atomic_lock:
         return array.atomically(site, index, choose, expected, value)
+
+
+def in_one_type(fold: Callable[..., Request], dtype: DType, weak: bool) -> Callable[..., Request]:
+    """Have each item give its value to a fold in the type that they all promote to."""
+    convert = arithmetic.conversion(dtype, weak)
+    return lambda meeting, value, *rest, **named: fold(meeting, convert(value), *rest, **named)
 
 
 def barrier(meeting: Meeting) -> Request:

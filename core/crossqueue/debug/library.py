@@ -6,13 +6,14 @@ computes here.
 
 import ast
 import cmath
+import contextlib
 import ctypes
 import functools
 import math
 import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,10 +79,29 @@ def _scaled(factor: float) -> Function:
 
 
 def _whole(function: Function) -> Function:
-    def apply(value: Any, digits: None = None) -> Any:
+    def apply(value: Any) -> Any:
+        if isinstance(value, np.integer) and function in (np.floor, np.ceil):
+            value = arithmetic.conversion(value.dtype)(float(value))  # As Python has it.
         return to_int(value if isinstance(value, _INTEGRAL) else function(float(value)))
 
     return apply
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _whole(np.rint)(number)
+    if type(number) is float:
+        with contextlib.suppress(OverflowError):
+            return round(number, ndigits)
+        return number * math.inf
+    return _to_decimals(number, ndigits) if isinstance(number, np.generic) else int(number)
+
+
+def _to_decimals(a: Any, decimals: Any = None) -> Any:
+    if decimals is None or isinstance(a, _INTEGRAL):
+        return np.round(a)
+    value, scale = _strong(a), float(10 ** abs(int(decimals)))
+    return np.rint(value * scale) / scale if decimals >= 0 else np.rint(value / scale) * scale
 
 
 def _frexp(value: Any) -> tuple[Any, int]:
@@ -134,8 +154,30 @@ def _strong(value: Any) -> Any:
 def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
     a = _strong(a)
     for function, bound in ((np.maximum, a_min), (np.minimum, a_max)):
+        if type(bound) is int and isinstance(a, np.integer):
+            limits = np.iinfo(a.dtype)
+            bound = max(bound, limits.min) if function is np.maximum else min(bound, limits.max)
         a = a if bound is None else _ufunc(function)(a, bound)
     return a
+
+
+def _range(*bounds: Any) -> Any:
+    """Count by the bounds' own values, though what is yielded wraps as any int does."""
+    numbers = range(*bounds)
+    if all(-(2**63) <= end < 2**63 for end in (numbers.start, numbers.stop)):
+        return numbers
+    return _Wrapped(numbers)
+
+
+class _Wrapped:
+    def __init__(self, numbers: range) -> None:
+        self._numbers = numbers
+
+    def __iter__(self) -> Iterator[int]:
+        return map(to_int, self._numbers)
+
+    def __reversed__(self) -> Iterator[int]:
+        return map(to_int, reversed(self._numbers))
 
 
 def _select(chosen: Any, if_true: Any, if_false: Any) -> Any:
@@ -163,13 +205,14 @@ _REPLACEMENTS: dict[object, Function] = {
     cmath.phase: lambda z: _REPLACEMENTS[math.atan2](z.imag, z.real),
     int: _cast(int),
     abs: _absolute,
-    round: _whole(np.rint),
+    round: _round,
+    np.round: _to_decimals,
     sum: lambda values, start=0: functools.reduce(BINARY[ast.Add], values, start),
     math.prod: lambda values, start=1: functools.reduce(BINARY[ast.Mult], values, start),
     **{getattr(operator, name): BINARY[op] for name, op in _OPERATORS.items()},
     divmod: lambda a, b: (BINARY[ast.FloorDiv](a, b), BINARY[ast.Mod](a, b)),
     pow: arithmetic.power,
-    range: lambda *bounds: range(*map(to_int, bounds)),
+    range: _range,
     np.clip: _clip,
     np.where: lambda *operands: _strong(_select(*operands)),
     # These give the same bits as plain Python, which is several times faster than a rewrite.

@@ -17,24 +17,6 @@ from crossqueue.debug.arithmetic import Fault
 from crossqueue.debug.races import Access, Conflict, History, Turn
 
 
-class FromEnd(int):
-    """A negative index that was a constant, and so counts from the end."""
-
-
-def from_end(index: object) -> object:
-    """Mark the negative parts of a constant index, or give None if it has none."""
-    if isinstance(index, tuple):
-        marked = tuple(from_end(part) or part for part in index)
-        return marked if FromEnd in map(type, marked) else None
-    return FromEnd(index) if isinstance(index, int | np.integer) and index < 0 else None
-
-
-def marked(index: tuple[Any, ...], negatives: tuple[bool, ...]) -> tuple[Any, ...]:
-    """Mark the parts of an index that the compiler knows to be negative."""
-    parts = zip(index, negatives, strict=True)
-    return tuple(FromEnd(part) if is_negative else part for part, is_negative in parts)
-
-
 class Cursor:
     """Tells a launch's arrays which work-item is running."""
 
@@ -156,20 +138,18 @@ class CheckedArray:
             if type(part) is slice:
                 whole = False
                 continue
-            position = operator.index(part) + (extent if type(part) is FromEnd else 0)
+            position = operator.index(part)
+            position += extent if position < 0 else 0
             if not 0 <= position < extent:
                 raise Fault(self._out_of_bounds(index, part))
             cell += position * step
         return cell if whole else None
 
     def _out_of_bounds(self, index: Any, part: Any) -> str:
-        message = (
+        return (
             f"index {part} is out of bounds: {self._element(index)} lies outside the shape "
             f"{self.shape}"
         )
-        if part < 0 and type(part) is not FromEnd:
-            message += ", since only a literal negative index counts from the end"
-        return message
 
     def _view(self, data: NDArray[Any], label: str = "") -> CheckedArray:
         view = CheckedArray(data, label or f"{self.name}.T", self._cursor)
@@ -220,7 +200,7 @@ class CheckedArray:
 def load(array: Any, index: Any, site: str) -> Any:
     """Give `array[index]`, of an array or a tuple."""
     if type(array) is not CheckedArray:
-        if type(index) is not FromEnd and type(index) is not slice and not 0 <= index < len(array):
+        if type(index) is not slice and not -len(array) <= index < len(array):
             raise Fault(f"index {index} is out of bounds for a tuple of {len(array)}")
         return array[index]
     cell = array._locate(index)

@@ -1,8 +1,8 @@
 """From a kernel's source to a Python function that computes as compiled code does.
 
 Lines and names stay as the author wrote them, so tracebacks and debuggers show the source. What
-changes: operators, indexing and known functions become calls into this package, values are
-converted where the compiler joins their types, and a function that waits for other work-items
+changes: operators, indexing and known functions become calls into this package, and a
+function that waits for other work-items
 becomes a generator. As in the compiler, each call of a helper gets its own copy of it.
 """
 
@@ -15,8 +15,7 @@ from numbers import Number
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
-from crossqueue.compiler.outline import Joined, Outline
-from crossqueue.compiler.signature import ScalarType
+from crossqueue.compiler.outline import Outline
 from crossqueue.debug import arithmetic, intrinsics, library, memory
 from crossqueue.debug.groups import Meeting
 from crossqueue.language.kernel import Definition
@@ -38,14 +37,12 @@ class _Rewriter:
     def __init__(self, definition: Definition, outline: Outline, depth: int) -> None:
         self._definition = definition
         self._outline = outline
-        self._result = outline.results.get(definition.source.tree)
         self._depth = depth
         self._globals = _visible_names(definition.function)
         self._globals[SOURCE] = definition.source
         code = definition.function.__code__
         self._locals = {*code.co_varnames, *code.co_cellvars}
         self._meetings = 0
-        self._before_continue: list[ast.stmt] = []
         self._array_names: dict[ast.AST, str] = {}
 
     def function(self) -> FunctionType:
@@ -67,16 +64,9 @@ class _Rewriter:
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
             case ast.For() | ast.While():
-                return self._loop(node) + self._joins(node, self._outline.variables)
-            case ast.If():
-                return [self._copy(node), *self._joins(node, self._outline.variables)]
-            case ast.Continue():
-                return [*self._before_continue, node]
+                return self._loop(node)
             case ast.AugAssign():
                 return [ast.copy_location(self._augmented(node), node)]
-            case ast.Return(value=ast.expr() as value):
-                result = self._converted(self._expression(value), self._result)
-                return [ast.copy_location(ast.Return(result), node)]
             case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
                 self._note_names(target, node.value)
         return [self._copy(node)]
@@ -104,7 +94,7 @@ class _Rewriter:
     def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
         made = copy.copy(node)
         meetings, depth = self._meetings, ast.Constant(self._depth)
-        entry = self._joins(node, self._outline.heads)
+        entry = list(map(self._start_sum, self._outline.sums.get(node, ())))
         self._depth += 1
         if isinstance(made, ast.While):
             made.test = self._expression(made.test)
@@ -115,7 +105,7 @@ class _Rewriter:
             assert isinstance(made, ast.For)
             self._unroll(node, made)
         else:
-            made.body = self._pass(node, entry)
+            made.body = self._block(node.body)
         self._depth -= 1
         if self._meetings > meetings:
             made.body.insert(0, _unseen(ast.Expr(self._call(intrinsics.count_pass, depth))))
@@ -123,12 +113,6 @@ class _Rewriter:
         if self._meetings > meetings:
             entry = [*entry, _unseen(ast.Expr(self._call(intrinsics.start_loop, depth)))]
         return [*entry, made]
-
-    def _pass(self, node: ast.For | ast.While, joins: list[ast.stmt]) -> list[ast.stmt]:
-        outer, self._before_continue = self._before_continue, joins
-        body = self._block(node.body) + joins
-        self._before_continue = outer
-        return body
 
     def _unroll(self, node: ast.For, made: ast.For) -> None:
         """Give each element of a tuple its own copy of the body, since the types may differ."""
@@ -140,28 +124,18 @@ class _Rewriter:
         for number, self._outline in enumerate(outer.passes[node]):
             test = ast.Compare(ast.Name(counter, ast.Load()), [ast.Eq()], [ast.Constant(number)])
             choice = _unseen(ast.If(test, [], []))
-            choice.body = self._pass(node, self._joins(node, self._outline.variables))
+            choice.body = self._block(node.body)
             made.body.append(choice)
         self._outline = outer
 
-    def _joins(self, node: ast.stmt, table: dict[ast.stmt, dict[str, Joined]]) -> list[ast.stmt]:
-        """Convert the variables that a statement assigns to the types that they are joined in."""
-        assigned = {
-            part.id
-            for part in ast.walk(node)
-            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
-        }
-        statements: list[ast.stmt] = []
-        for name, joined in table.get(node, {}).items():
-            if name in assigned and joined is not None:
-                value = self._converted(ast.Name(name, ast.Load()), joined)
-                assignment = ast.Assign([ast.Name(name, ast.Store())], value)
-                unassigned = ast.ExceptHandler(self._bound(NameError), None, [ast.Pass()])
-                statements.append(_unseen(ast.Try([assignment], [unassigned], [], [])))
-        return statements
+    def _start_sum(self, name: str) -> ast.stmt:
+        value = self._call(arithmetic.start_sum, ast.Name(name, ast.Load()))
+        assignment = ast.Assign([ast.Name(name, ast.Store())], value)
+        unassigned = ast.ExceptHandler(self._bound(NameError), None, [ast.Pass()])
+        return _unseen(ast.Try([assignment], [unassigned], [], []))
 
     def _expression(self, node: ast.expr) -> ast.expr:
-        made = self._converted(self._operation(node), self._outline.results.get(node))
+        made = self._operation(node)
         return made if made is node else ast.copy_location(made, node)
 
     def _operation(self, node: ast.expr) -> ast.expr:
@@ -211,17 +185,19 @@ class _Rewriter:
     def _is_frozen(self, node: ast.expr) -> bool:
         """Say whether to take the compiler's value, and not to work it out again.
 
-        That is so for globals and their attributes, which may have changed since the launch, and
-        for integer constants, which may pass 64 bits where work-items would wrap.
+        That is so for globals, attributes and comparisons of objects, which may have changed since
+        the launch, and for integer constants, which may pass 64 bits where work-items would wrap.
         """
         if node not in self._outline.values:
             return False
-        if isinstance(node, ast.BinOp | ast.UnaryOp):
-            has_effects = any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node))
-            return type(self._outline.values[node]) is int and not has_effects
-        while isinstance(node, ast.Attribute):
-            node = node.value
-        return isinstance(node, ast.Name) and node.id not in self._locals
+        if isinstance(node, ast.Name):
+            return node.id not in self._locals
+        if any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node)):
+            return False
+        is_int = type(self._outline.values[node]) is int and isinstance(
+            node, ast.BinOp | ast.UnaryOp
+        )
+        return is_int or isinstance(node, ast.Attribute | ast.Compare)
 
     def _access(self, node: ast.Subscript) -> list[ast.expr]:
         return [self._expression(node.value), self._index(node.slice), self._site(node)]
@@ -234,12 +210,6 @@ class _Rewriter:
         if isinstance(node, ast.Slice):
             bounds = (node.lower, node.upper, node.step)
             return self._call(slice, *(self._expression(b or ast.Constant(None)) for b in bounds))
-        if node in self._outline.values:
-            marked = memory.from_end(self._outline.values[node])
-            if marked is not None:
-                return self._bound(marked)
-        elif any(negatives := self._outline.negatives.get(node, ())):
-            return self._call(memory.marked, self._expression(node), self._bound(negatives))
         return self._expression(node)
 
     def _known_call(self, node: ast.Call) -> ast.expr:
@@ -255,19 +225,16 @@ class _Rewriter:
         if callee in intrinsics.MEETINGS:
             self._meetings += 1
             meeting = self._bound(Meeting(callee.__name__, self._site(node).value, self._depth))
-            return ast.Yield(self._redirected(node, intrinsics.MEETINGS[callee], meeting))
+            function = intrinsics.MEETINGS[callee]
+            if node in self._outline.folds:
+                function = intrinsics.in_one_type(function, *self._outline.folds[node])
+            return ast.Yield(self._redirected(node, function, meeting))
         if callee in intrinsics.DECLARATIONS:
             name = self._array_names.get(node, callee.__name__)
             declaration = self._bound(intrinsics.Declaration(name))
             return self._redirected(node, intrinsics.DECLARATIONS[callee], declaration)
         if callee in intrinsics.ATOMICS:
-            call = self._redirected(node, intrinsics.ATOMICS[callee], self._site(node))
-            if len(node.args) > 1 and not isinstance(node.args[1], ast.Starred):
-                call.args[2] = self._index(node.args[1])
-            for made, keyword in zip(call.keywords, node.keywords, strict=True):
-                if keyword.arg == "index":
-                    made.value = self._index(keyword.value)
-            return call
+            return self._redirected(node, intrinsics.ATOMICS[callee], self._site(node))
         if callee is breakpoint:  # A debugger stops in the frame that calls it.
             return ast.Call(self._call(library.debugger), [], [])
         if callee in (pow, operator.pow) and len(node.args) == 2:
@@ -295,9 +262,6 @@ class _Rewriter:
             return self._expression(part)
         return self._copy(part) if isinstance(part, ast.keyword | ast.comprehension) else part
 
-    def _converted(self, value: ast.expr, joined: Joined) -> ast.expr:
-        return value if joined is None else self._call(_conversion(joined), value)
-
     def _call(self, function: object, *arguments: ast.expr) -> ast.Call:
         return ast.Call(self._bound(function), list(arguments), [])
 
@@ -308,17 +272,6 @@ class _Rewriter:
 
     def _site(self, node: ast.expr) -> Any:
         return ast.Constant(f"{self._definition.source.filename}:{node.lineno}")
-
-
-def _conversion(joined: Joined) -> arithmetic.Conversion:
-    if joined is None:
-        return lambda value: value
-    if isinstance(joined, ScalarType):
-        return arithmetic.conversion(joined.dtype, joined.weak)
-    parts = [_conversion(part) for part in joined]
-    return lambda value: tuple.__new__(
-        type(value), [convert(part) for convert, part in zip(parts, value, strict=True)]
-    )
 
 
 def _unseen(statement: _Node) -> _Node:

@@ -27,6 +27,7 @@ from crossqueue.language.intrinsics import (
 )
 from crossqueue.language.kernel import Const, Kernel, func, kernel
 from crossqueue.language.launching import NDRange, Reduction
+from crossqueue.language.primitives import fma
 from crossqueue.language.targeting import asm, extern, target
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "atomic_xor",
     "barrier",
     "extern",
+    "fma",
     "func",
     "group_broadcast",
     "group_reduce",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from crossqueue.language.kernel import func
-from crossqueue.language.primitives import bitcast, select, unfused, wrap
+from crossqueue.language.primitives import bitcast, fma, select, unfused, wrap
 
 _LAYOUTS = ((np.int32, 23, 127), (np.int64, 52, 1023))
 """For float32 and float64: the integer of that width, the fraction's bits, the exponent's bias."""
@@ -67,6 +67,52 @@ def gcd(a: Any, b: Any) -> Any:
 def _magnitude(x: Any) -> Any:
     bits = wrap(x, np.uint64 if x.dtype.itemsize == 8 else np.uint32)
     return select(x < 0, -bits, bits)
+
+
+@unfused
+def exact_quotient(a: Any, b: Any) -> Any:
+    """Divide two int64 with one rounding, by long division to 55 bits and a last that sticks."""
+    top, bottom = _magnitude(a), _magnitude(b)
+    whole, rest, scale = top // bottom, top % bottom, np.float64(1)
+    while (rest > 0) & (whole < 2**54):
+        rest <<= 1
+        whole, rest = 2 * whole + (rest >= bottom), select(rest >= bottom, rest - bottom, rest)
+        scale *= 0.5
+    size = np.float64(whole | (rest > 0)) * scale
+    return select((a < 0) != (b < 0), -size, size)
+
+
+@unfused
+def _nearest(rounded: Any, error: Any) -> Any:
+    """Round to a whole number what is `rounded` and a little `error` more."""
+    whole = np.rint(rounded)
+    is_false_tie = (abs(rounded - whole) == 0.5) & (error != 0)
+    return np.copysign(select(is_false_tie, rounded + np.copysign(0.5, error), whole), rounded)
+
+
+@unfused
+def round_to_fraction(x: Any, scale: Any) -> Any:
+    """Give Python's `round` to a multiple of `1 / scale`, which goes by the exact value of x."""
+    product = x * scale
+    return select(abs(product) < 2.0**53, _nearest(product, fma(x, scale, -product)) / scale, x)
+
+
+@unfused
+def round_to_multiple(x: Any, scale: Any) -> Any:
+    ratio = x / scale
+    return select(abs(ratio) < 2.0**53, _nearest(ratio, fma(-ratio, scale, x)) * scale, x)
+
+
+@unfused
+def half_fma(a: Any, b: Any, c: Any) -> Any:
+    """Give a sum that is rounded to odd, so that rounding it to 16 bits is the only rounding."""
+    product = a * b  # It has so few digits that it is exact.
+    total = product + c
+    part = total - product
+    error = (product - (total - part)) + (c - part)
+    bits = bitcast(total, np.int32)
+    odd = select((error < 0) != (total < 0), bits - 1, bits) | 1
+    return select(abs(error) > 0, bitcast(odd, np.float32), fma(a, b, c))
 
 
 @func
@@ -131,8 +177,8 @@ def frexp(x: Any) -> Any:
 def ldexp(x: Any, n: Any) -> Any:
     signed, digits, bias = _LAYOUTS[x.dtype == np.float64]
     mantissa, exponent = frexp(x)
-    total = exponent + wrap(min(max(n, -4 * bias), 4 * bias), signed)
-    total = min(max(total, -bias - digits - 2), bias + 2)
+    total = exponent + wrap(np.clip(n, -4 * bias, 4 * bias), signed)
+    total = np.clip(total, -bias - digits - 2, bias + 2)
     # The first product is exact, so that a subnormal result is rounded only once.
     half = total >> 1
     first = bitcast((half + bias) << digits, x.dtype)
@@ -145,9 +191,9 @@ def narrow(bits: Any) -> Any:
     exponent = ((bits >> 52) & 0x7FF) - (1023 - 127)
     fraction = bits & (2**52 - 1)
     mantissa = fraction | 2**52
-    dropped = 29 + min(max(1 - exponent, 0), 26)
+    dropped = 29 + np.clip(1 - exponent, 0, 26)
     kept = (mantissa + (1 << (dropped - 1)) - 1 + ((mantissa >> dropped) & 1)) >> dropped
-    size = min((max(exponent - 1, 0) << 23) + kept, 0x7F800000)
+    size = np.minimum((np.maximum(exponent - 1, 0) << 23) + kept, 0x7F800000)
     size = select((exponent == 0x7FF - (1023 - 127)) & (fraction != 0), 0x7FC00000, size)
     return bitcast(wrap(size | ((bits >> 32) & 2**31), np.uint32), np.float32)
 
@@ -205,6 +251,22 @@ def complex_cos(z: Any) -> Any:
 
 
 @func
+def _whole_power(a: Any, count: Any) -> Any:
+    result, power, left = a.dtype.type(1), a, abs(count)
+    is_first: Any = np.True_
+    while left > 0:
+        if left & 1:
+            result, is_first = select(is_first, power, result * power), np.False_
+        power *= power
+        left >>= 1
+    return select(count < 0, 1 / result, result)
+
+
+@func
 def complex_power(a: Any, b: Any) -> Any:
-    of_zero = a.dtype.type(select(b.real > 0, 0j, complex(math.nan, math.nan)))
-    return select(b == 0, 1, select(a == 0, of_zero, complex_exp(b * complex_log(a))))
+    """Multiply a small whole power out, as NumPy does, so that what can be exact is."""
+    if a == 0 and b != 0:
+        return a.dtype.type(select(b.real > 0, 0j, complex(math.nan, math.nan)))
+    if b.imag == 0 and abs(b.real) <= 100 and b.real == np.rint(b.real):
+        return _whole_power(a, np.int32(b.real))
+    return complex_exp(b * complex_log(a))

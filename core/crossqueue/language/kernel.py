@@ -7,7 +7,17 @@ import inspect
 import re
 from collections.abc import Callable
 from types import FunctionType, UnionType
-from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast, get_args, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NamedTuple,
+    TypeAlias,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    overload,
+)
 
 from crossqueue.errors import ArgumentError
 from crossqueue.language import pickling
@@ -27,6 +37,31 @@ else:
 
         def __class_getitem__(cls, _):
             return cls
+
+
+class Options(NamedTuple):
+    """How a kernel is to be compiled."""
+
+    unchecked: bool = False
+    fastmath: bool = False
+
+
+class Launchable:
+    """What queues can launch, with what the runtime keeps for it."""
+
+    constants = 0
+    """Bit `n` is set where parameter `n` is annotated `Const`."""
+
+    def __init__(self, name: str, parameter_names: tuple[str, ...]) -> None:
+        self.name = name
+        self.parameter_names = parameter_names
+        self.options = Options()
+        self.specialisations: dict[Any, Any] = {}
+        """What the runtime has compiled and loaded for this kernel. It is never pickled."""
+        self.latest: Any = None
+        """The one of those that the launch path tries first."""
+        self.changes: dict[tuple[int, str], int] = {}
+        """How often each global that it reads has cost it a compilation."""
 
 
 class Definition:
@@ -71,7 +106,7 @@ def _rebuild(cls: type[Definition], text: pickling.Text) -> Definition:
     return cls(*pickling.define(text))
 
 
-class Kernel(Definition):
+class Kernel(Definition, Launchable):
     """A Python function that queues can launch. `kernel` makes one.
 
     >>> @kernel
@@ -81,16 +116,10 @@ class Kernel(Definition):
     'double'
     """
 
-    constants: int
-    """Bit `n` is set where the function's parameter `n` is annotated `Const`."""
-    specialisations: dict[Any, Any]
-    """What the runtime has compiled and loaded for this kernel. It is never pickled."""
-    latest: Any
-    """The one of those that the launch path tries first."""
-
     def __init__(self, function: Callable[..., Any], source: Source | None = None) -> None:
-        super().__init__(function, source)
+        Definition.__init__(self, function, source)
         code = function.__code__
+        Launchable.__init__(self, self.name, code.co_varnames[: code.co_argcount])
         self.constants = sum(
             1 << position
             for position, name in enumerate(code.co_varnames[: code.co_argcount])
@@ -100,8 +129,6 @@ class Kernel(Definition):
             rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount]
             if _is_const(function.__annotations__.get(rest), function.__globals__):
                 self.constants |= -1 << code.co_argcount
-        self.specialisations = {}
-        self.latest = None
 
     def __call__(self, *arguments: object, **keywords: object) -> None:
         raise ArgumentError(
@@ -111,14 +138,14 @@ class Kernel(Definition):
         )
 
     def _marks(self) -> dict[str, Any]:
-        return {"constants": self.constants}
+        return {"constants": self.constants, "options": self.options}
 
 
 class Func(Definition):
-    """A helper that kernels inline, and that Python can call."""
+    """A helper that kernels and Python can call."""
 
     unfused: bool = False
-    """Each of its own floating-point steps is rounded by itself."""
+    """Each of its own floating-point steps is rounded by itself, even under `fastmath`."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.function(*arguments, **keywords)
@@ -138,18 +165,45 @@ def _is_const(annotation: object, namespace: dict[str, Any]) -> bool:
     return any(name.rpartition(".")[2] == "Const" or namespace.get(name) is Const for name in names)
 
 
-def kernel(function: Callable[..., Any]) -> Kernel:
+@overload
+def kernel(
+    function: Callable[..., Any], *, unchecked: bool = ..., fastmath: bool = ...
+) -> Kernel: ...
+@overload
+def kernel(
+    *, unchecked: bool = ..., fastmath: bool = ...
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Any = None, *, unchecked: bool = False, fastmath: bool = False) -> Any:
     """Mark a function as a kernel. Its first parameter is the work-item's index.
+
+    `unchecked` drops the checks of its indices. `fastmath` lets its arithmetic on floats be fused,
+    reordered and approximated.
 
     >>> @kernel
     ... def saxpy(i, a, x, y):
     ...     y[i] += a * x[i]
+    >>> quicker = kernel(saxpy, fastmath=True)
     """
-    return function if isinstance(function, Kernel) else Kernel(function)
+    options = Options(unchecked, fastmath)
+    for name, value in options._asdict().items():
+        if not isinstance(value, int) or value not in (0, 1):
+            raise ArgumentError(f"a kernel's {name} is True or False, not {value!r}")
+    if function is None:
+        return functools.partial(kernel, **options._asdict())
+    if not isinstance(function, Kernel):
+        made = Kernel(function)
+    elif any(options):
+        made = Kernel(function.function, function.source)
+        made.constants = function.constants
+        options = Options(*map(max, options, function.options))
+    else:
+        return function
+    made.options = Options(*map(bool, options))
+    return made
 
 
 def func(function: Callable[..., Any]) -> Func:
-    """Mark a helper, which is inlined in kernels and can still be called from Python.
+    """Mark a helper, which kernels can call, as Python still can.
 
     >>> @func
     ... def square(x):

@@ -1,4 +1,4 @@
-"""Private steps for the libraries that are written in the kernel language.
+"""`fma`, and private steps for the libraries that are written in the kernel language.
 
 Each is one instruction in a kernel, and works on NumPy's scalars in plain Python.
 """
@@ -13,7 +13,7 @@ from crossqueue.language.kernel import Func
 
 
 def unfused(function: Callable[..., Any]) -> Func:
-    """Mark a helper, as `func` does, none of whose own steps may fuse into a multiply-add."""
+    """Mark a helper, as `func` does, each of whose own steps is always rounded by itself."""
     helper = Func(function)
     helper.unfused = True
     return helper
@@ -43,25 +43,34 @@ def mulhi(left: Any, right: Any) -> Any:
     return dtype.type(int(left) * int(right) >> 8 * dtype.itemsize)
 
 
-def fma(left: Any, right: Any, addend: Any) -> Any:
-    """Give `left * right + addend`, rounded once."""
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """Give `a * b + c` with one rounding, in the float type that the three promote to.
+
+    >>> fma(0.1, 10.0, -1.0), 0.1 * 10.0 - 1.0
+    (5.551115123125783e-17, 0.0)
+    """
     from fractions import Fraction  # Kernels never come here, so they do not pay for the import.
 
-    kind = np.result_type(left, right, addend, 0.0).type
-    a, b, c = (float(kind(value)) for value in (left, right, addend))
-    if not (math.isfinite(a) and math.isfinite(b)):
-        return kind(a * b + c)
-    if not math.isfinite(c):
-        return kind(c)
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    if exact == 0:
-        return kind(a * b + c)
-    try:
-        nearest = float(exact)
-    except OverflowError:
-        return kind(math.inf if exact > 0 else -math.inf)
-    if kind is not np.float64 and nearest != exact and not bitcast(nearest, np.int64) & 1:
-        # Rounding to an odd last bit first makes the second rounding the only one that counts.
-        nearest = math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
+    strong = [value for value in (a, b, c) if isinstance(value, np.generic)]
+    kind: Any = np.result_type(*strong, 0.0).type if strong else float
     with np.errstate(over="ignore"):
+        x, y, z = (float(kind(value)) for value in (a, b, c))
+        if not (math.isfinite(x) and math.isfinite(y)):
+            return kind(x * y + z)
+        if not math.isfinite(z):
+            return kind(z)
+        exact = Fraction(x) * Fraction(y) + Fraction(z)
+        if exact == 0:
+            return kind(x * y + z)
+        try:
+            nearest = float(exact)
+        except OverflowError:
+            return kind(math.inf if exact > 0 else -math.inf)
+        for step in (np.float64, np.float32)[: {8: 0, 4: 1, 2: 2}[np.dtype(kind).itemsize]]:
+            # Rounding to an odd last bit first makes the last rounding the only one that counts.
+            near = step(nearest)
+            is_even = not int.from_bytes(near.tobytes(), "little") & 1
+            if math.isfinite(near) and float(near) != exact and is_even:
+                near = np.nextafter(near, step(math.inf if exact > float(near) else -math.inf))
+            nearest = float(near)
         return kind(nearest)

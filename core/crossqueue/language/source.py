@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib.util
+import itertools
 import linecache
 import os
 import re
@@ -13,13 +15,15 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 
 from crossqueue import forks
 from crossqueue.errors import CompileError
 
-_IMPORTED = time.time()
 _HISTORY_LINES = 2000
+_MAX_GUESSES = 500
+_FORKED = 0x40
 _NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
 
 _parsing = threading.RLock()
@@ -128,9 +132,10 @@ def capture(function: FunctionType) -> Source:
         linecache.checkcache(code.co_filename)
         versions.append((stamp, list(linecache.getlines(code.co_filename))))
     # A copy may bring an old time of modification with it.
-    is_untouched = max(status.st_mtime, status.st_ctime) < _IMPORTED and len(versions) == 1
+    is_untouched = max(status.st_mtime, status.st_ctime) < _started() and len(versions) == 1
+    is_ours = str(function.__module__).startswith("crossqueue.language.")
     # pytest rewrites assertions, so such code equals no text.
-    if is_untouched or "@pytest_ar" in code.co_names:
+    if is_untouched or is_ours or "@pytest_ar" in code.co_names:
         return Source(code, versions[-1][1], code.co_firstlineno)
     for _, lines in reversed(versions):
         if code.co_firstlineno in _places(code, "".join(lines)):
@@ -138,15 +143,23 @@ def capture(function: FunctionType) -> Source:
     return _without_file(function)
 
 
+@functools.cache
+def _started() -> float:
+    """Give a time before which Python had read no module. After a fork, there is none to be had."""
+    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
+    return 0 if int(fields[6]) & _FORKED else time.time() - age
+
+
 def _without_file(function: FunctionType) -> Source:
     code = function.__code__
     if not os.path.isfile(code.co_filename) and code.co_filename not in ("<string>", "<stdin>"):
-        # Notebooks, doctest, zip files and Python 3.13's prompt all serve linecache.
-        lines = linecache.getlines(code.co_filename, function.__globals__)
-        if lines:
+        if lines := _from_loader(function) or linecache.getlines(
+            code.co_filename, function.__globals__
+        ):
             return Source(code, list(lines), code.co_firstlineno)
     marker = "lambda" if code.co_name == "<lambda>" else code.co_name
-    for text in _texts_in_reach():
+    for text in _texts_in_reach(code):
         if marker not in text or ("def" not in text and "lambda" not in text):
             continue
         for variant in dict.fromkeys((text, textwrap.dedent(text), textwrap.dedent(text).strip())):
@@ -157,7 +170,16 @@ def _without_file(function: FunctionType) -> Source:
     return Source(code, [], code.co_firstlineno)
 
 
-def _texts_in_reach() -> Iterator[str]:
+def _from_loader(function: FunctionType) -> list[str]:
+    """Read a zipped module, which linecache would take for UTF-8 and split at each form feed."""
+    try:
+        data = function.__globals__["__loader__"].get_data(function.__code__.co_filename)
+    except (KeyError, AttributeError, OSError):
+        return []
+    return [line + "\n" for line in importlib.util.decode_source(data).split("\n")]
+
+
+def _texts_in_reach(code: CodeType) -> Iterator[str]:
     """Give strings that may have been run: those of callers, of `python -c` and of the prompt."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -173,11 +195,21 @@ def _texts_in_reach() -> Iterator[str]:
         history = [readline.get_history_item(number) or "" for number in numbers]
         end = len(history)
         for start in reversed(range(len(history))):
-            if history[start][:1].strip() and not history[start].startswith(")"):
-                yield "\n".join(history[start:end])
+            if history[start][:1].strip() and not history[start].startswith((")", "#")):
+                yield from _with_repeats(history[start:end], code)
                 # A decorator belongs with the definition after it.
                 if not (start and history[start - 1].startswith("@")):
                     end = start
+
+
+def _with_repeats(lines: list[str], code: CodeType) -> Iterator[str]:
+    """Give what may have been typed, since the history leaves out a line that repeats the last."""
+    yield "\n".join(lines)
+    missing = max((line for _, _, line in code.co_lines() if line), default=0) - len(lines)
+    if missing > 0 and any(f"def {code.co_name}" in line for line in lines):
+        guesses = itertools.combinations_with_replacement(range(len(lines)), missing)
+        for repeated in itertools.islice(guesses, _MAX_GUESSES):
+            yield "\n".join(lines[n] for n in sorted([*range(len(lines)), *repeated]))
 
 
 def _places(code: CodeType, text: str) -> list[int]:
@@ -195,7 +227,9 @@ def _places(code: CodeType, text: str) -> list[int]:
     pending = [module] if module else []
     while pending:
         candidate = pending.pop()
-        if candidate.co_name == code.co_name and _essence(candidate) == _essence(code):
+        if candidate.co_name == code.co_name and (
+            candidate == code or _essence(candidate) == _essence(code)
+        ):
             places.append(candidate.co_firstlineno)
         pending += [value for value in candidate.co_consts if isinstance(value, CodeType)]
     return sorted(places)

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from crossqueue.compiler.compiled import CompiledKernel
 from crossqueue.dtypes import DType
-from crossqueue.language.kernel import Kernel
+from crossqueue.language.kernel import Kernel, Launchable
 from crossqueue.language.launching import NDRange
 from crossqueue.plugin.drivers import EventDriver, Location, MemoryKind, QueueDriver
 from crossqueue.runtime.api.array import Array
@@ -117,6 +117,7 @@ class Submission:
     log: FailureLog | None
     held: Held | None
     after: list[Submission] | None
+    reports: list[Report] | None
     finish: Callable[[Submission], None] | None
     timing: tuple[RecordedEvent, RecordedEvent] | float | None
     shown: tuple[int, float] | None
@@ -139,6 +140,7 @@ class DeviceContextBase:
     dlpack_id: int
     max_held_bytes: int
     fault: BaseException | None
+    captured_reports: Any
     idle_events: list[EventDriver]
 
 busy_queues: set[Timeline]
@@ -151,6 +153,9 @@ class TimelineBase:
     alias: int
     scratch_address: int
     scratch_bytes: int
+    idle_reports: list[Report]
+    opened_reports: list[Report] | None
+    graph_reports: Any
     in_flight: int
     tail: Submission | None
     def attach(self, context: DeviceContextBase, driver: QueueDriver | None) -> None: ...
@@ -353,17 +358,43 @@ class PackerBase:
     _order: int
     def _view(self, value: object) -> View: ...
     def _prepare(
-        self, size: object, kernel: Kernel, arguments: tuple[object, ...]
+        self, size: object, kernel: Launchable, arguments: tuple[object, ...]
     ) -> tuple[KernelCall, list[tuple[int, View, int]]]: ...
     def _pack(
-        self, size: object, kernel: Kernel, arguments: tuple[object, ...]
-    ) -> tuple[bytes, list[object]]: ...
+        self, size: object, kernel: Launchable, arguments: tuple[object, ...]
+    ) -> tuple[bytes, list[object], list[int]]: ...
 
 class Specialisation:
     compiled: CompiledKernel
     def __init__(
-        self, compiled: CompiledKernel, loaded: object, reduces: bool, interpreted: bool
+        self,
+        compiled: CompiledKernel,
+        loaded: object,
+        reduces: bool,
+        interpreted: bool,
+        is_brief: bool,
+        is_particular: bool,
     ) -> None: ...
+    def hidden_slots(self) -> tuple[int, ...] | None: ...
+    def outdated(self) -> list[tuple[int, str]]: ...
+
+class ReportLayout(enum.IntEnum):
+    BRIEF_BYTES = 128
+    PRINT_CURSOR = 0
+    FAILED_SITE = 3
+
+class Report:
+    locations: tuple[Location, ...]
+    host: int
+    kernels: tuple[tuple[int, CompiledKernel], ...]
+    def __init__(
+        self,
+        locations: tuple[Location, ...],
+        host: int,
+        keep: object,
+        fetches: tuple[CopyCall, ...] = (),
+    ) -> None: ...
+    def is_quiet(self) -> bool: ...
 
 class DriverCall:
     def __call__(self, native: NativeQueue) -> None: ...
@@ -374,12 +405,18 @@ class CopyCall(DriverCall):
 class FillCall(DriverCall):
     def __init__(self, destination: Location, pattern: bytes, count: int) -> None: ...
 
+class FetchCall(DriverCall):
+    idle: list[Report]
+    def __init__(
+        self, kernels: tuple[tuple[int, CompiledKernel], ...], new_report: Callable[[], Report]
+    ) -> None: ...
+
 class KernelCall(DriverCall):
     code: Specialisation
     size: tuple[int, ...]
     runs: bool
     slots: bytes
-    def placed(self, locations: dict[int, Location], report: int) -> KernelCall: ...
+    def placed(self, locations: dict[int, Location]) -> KernelCall: ...
 
 def simplified(first: View, second: View) -> tuple[View, View]: ...
 def copy_launches(context: DeviceContext, destination: View, source: View) -> _Launches: ...
@@ -410,12 +447,12 @@ class QueueBase(PackerBase):
     def parallel_for(
         self,
         size: int | Sequence[int] | NDRange,
-        kernel: Kernel | NativeKernel,
+        kernel: Launchable | NativeKernel,
         *args: object,
         depends_on: _DependsOn = None,
     ) -> Event: ...
     def single_task(
-        self, kernel: Kernel | NativeKernel, *args: object, depends_on: _DependsOn = None
+        self, kernel: Launchable | NativeKernel, *args: object, depends_on: _DependsOn = None
     ) -> Event: ...
     def copy(self, dst: object, src: object, *, depends_on: _DependsOn = None) -> Event: ...
     def fill(self, dst: object, value: object, *, depends_on: _DependsOn = None) -> Event: ...
@@ -430,5 +467,7 @@ class QueueBase(PackerBase):
 class GraphBase:
     _accesses: list[Access]
     _calls: list[Call] | None
+    _report_count: int
+    _idle_reports: list[Report] | None
     _keep: object
     def launch(self, depends_on: _DependsOn = ()) -> Event: ...

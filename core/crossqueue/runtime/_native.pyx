@@ -58,7 +58,7 @@ import numpy as np
 from crossqueue.compiler.compiled import MISSING
 from crossqueue.dtypes import NAMES, as_dtype
 from crossqueue.errors import ArgumentError, ArgumentOverflowError
-from crossqueue.language.kernel import Kernel
+from crossqueue.language.kernel import Launchable
 from crossqueue.language.launching import NDRange, Reduction, extents
 from crossqueue.plugin.drivers import Launch, Location, Parameter
 
@@ -74,6 +74,7 @@ cdef extern from "sched.h":
 
 include "native/interrupts.pxi"
 include "native/calls.pxi"
+include "native/reports.pxi"
 include "native/submissions.pxi"
 include "native/timeline.pxi"
 include "native/ordering.pxi"
@@ -84,6 +85,7 @@ include "native/pool.pxi"
 include "native/dlpack.pxi"
 include "native/producers.pxi"
 include "native/arguments.pxi"
+include "native/preconditions.pxi"
 include "native/launch.pxi"
 include "native/strided.pxi"
 include "native/queue.pxi"

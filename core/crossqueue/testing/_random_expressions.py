@@ -1,9 +1,8 @@
 """Random expressions for random kernels. NumPy itself is asked for the type of each.
 
-Every result is exact, so that runs can be compared bit for bit. Functions that may be a few ULP
-off are left out, and no inexact product reaches a sum, so fusing the two changes nothing.
-
-Where types join, the text is marked `JOIN[type](value)`. Only the oracle reads the mark.
+Every result is exact, so that runs can be compared bit for bit: functions that may be a few ULP
+off are left out. Where paths merge, a value is taken to be of the kind that their types promote to.
+That only guides the choice of operations, and what Python then refuses is a failure to compare.
 """
 
 import operator
@@ -35,8 +34,7 @@ _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "np.abs": np.abs, "np.sqrt": np.sqrt, "np.floor": np.floor, "np.rint": np.rint,
     "np.isnan": np.isnan, "np.isfinite": np.isfinite, "np.sign": np.sign,
 }  # fmt: skip
-# None is a power of two, by which a division could become a product.
-_FRACTIONS = [0.1, 0.3, -0.7, 1.5, -2.5, 3.0, 7.25, 100.1, 1e-3]
+_FRACTIONS = [0.1, 0.3, -0.7, 1.5, -2.5, 3.0, 7.25, 100.1, 1e-3, 0.0, 0.5, 1e30, "1e999"]
 
 
 class Value(NamedTuple):
@@ -57,11 +55,17 @@ class Scope:
     coordinates: list[str]
     """The parts of `index`, where they have names."""
     fixed: set[str] = field(default_factory=set)
-    """Variables that a loop carries, which keep their types."""
+    """Variables that a loop carries, which stay floats or stay integers."""
+    sums: set[str] = field(default_factory=set)
+    """Those of them that are floats, and that the loop may assign."""
 
     def branch(self) -> "Scope":
         return replace(
-            self, variables=dict(self.variables), tables=dict(self.tables), fixed=set(self.fixed)
+            self,
+            variables=dict(self.variables),
+            tables=dict(self.tables),
+            fixed=set(self.fixed),
+            sums=set(self.sums),
         )
 
 
@@ -77,10 +81,6 @@ def join(first: Kind, second: Kind) -> Kind:
     if first in WEAK and second in WEAK:
         return max(first, second, key=WEAK.index)
     return np.result_type(first(1), second(1)).type
-
-
-def marked(text: str, kind: Kind) -> Value:
-    return Value(f"JOIN[{spelt(kind)}]({text})", kind)
 
 
 def cast(value: Value, kind: Kind) -> Value:
@@ -99,7 +99,9 @@ def result_kind(function: Callable[..., Any], *operands: Value) -> Kind | None:
 class Expressions:
     """Writes expressions. `call` writes a call of a helper, or gives None if there are enough."""
 
-    def __init__(self, random: Random, call: Callable[[Scope], Value | None]) -> None:
+    def __init__(self, random: Random, call: Callable[[Scope], Value | None], risk: float) -> None:
+        """`risk` is how often to write an index or a divisor that may be bad."""
+        self._risk = risk
         self._random = random
         self._call = call
 
@@ -109,7 +111,7 @@ class Expressions:
         forms = {
             self._binary: 10, self._function: 3, self._math: 2, self._cast: 3, self._choice: 3,
             self._lookup: 2, self.comparison: 1, self._special: 1, self._helper: 1,
-            self._neighbour: 3,
+            self._neighbour: 3, self._part: 1,
         }  # fmt: skip
         while True:
             (form,) = self._random.choices(list(forms), list(forms.values()))
@@ -125,6 +127,24 @@ class Expressions:
         """Write an integer from 0 up to `extent`, which is at most 100."""
         value = self.value(scope, depth)
         return f"{(cast(value, int) if is_float(value.kind) else value).text} % {extent}"
+
+    def index(self, scope: Scope, extent: object, depth: int = 1) -> str:
+        """Write an index along an axis, from either end."""
+        position, roll = self.position(scope, extent, depth), self._random.random()
+        if self._is_rash():
+            return f"int({position}) {self._random.choice(['+ 1', '* -2', '- 7', '+ n'])}"
+        return position if roll < 0.7 else f"int({position}) - {extent if roll < 0.85 else 1}"
+
+    def _is_rash(self) -> bool:
+        return self._random.random() < self._risk
+
+    def operand(self, symbol: str, value: Value) -> str:
+        """Write the right side of an operator, for which Python's ints mostly do not raise."""
+        if self._is_rash() or is_float(value.kind) and self._random.random() < 0.3:
+            return value.text
+        if symbol in ("<<", ">>"):
+            return f"({value.text} % 70)"
+        return f"({value.text} or 1)" if symbol in ("/", "//", "%") else value.text
 
     def condition(self, scope: Scope, depth: int = 1) -> str:
         roll = self._random.random()
@@ -148,11 +168,11 @@ class Expressions:
         if self._random.random() < 0.15:
             last = self._leaf(scope)
             text += f" {self._random.choice(_COMPARISONS)} {last.text}"
-            return marked(text, kind if last.kind in WEAK else np.bool)
+            return Value(f"({text})", kind if last.kind in WEAK else np.bool)
         return Value(f"({text})", kind)
 
-    def literal(self, partner: Kind) -> Value:
-        """Write a constant that fits the type of its partner."""
+    def literal(self, partner: Kind, merges: bool = False) -> Value:
+        """Write a constant that fits the type of its partner, and if it `merges`, an int64 too."""
         roll = self._random.random()
         if roll < (0.6 if is_float(partner) else 0.1):
             return Value(f"({self._random.choice(_FRACTIONS)})", float)
@@ -160,7 +180,7 @@ class Expressions:
             limits = np.iinfo(partner)
             anywhere = self._random.randint(limits.min, limits.max)
             number = self._random.choice([limits.min, limits.max, max(-1, limits.min), anywhere])
-            return Value(f"({number})", int)
+            return Value(f"({min(number, 2**63 - 1) if merges else number})", int)
         powers = [] if is_float(partner) else [1, 2, 4, 8, 16, 32, 64]
         return Value(str(self._random.choice([0, 3, 5, 7, 31, 63, 100, *powers])), int)
 
@@ -180,11 +200,11 @@ class Expressions:
         variables = list(scope.variables.items())
         return Value(*self._random.choice(variables + variables[-3:] * 2))
 
-    def _operands(self, scope: Scope, depth: int) -> tuple[Value, Value]:
+    def _operands(self, scope: Scope, depth: int, merges: bool = False) -> tuple[Value, Value]:
         left = self.value(scope, depth)
         roll = self._random.random()
         if roll < 0.3:
-            right = self.literal(left.kind)
+            right = self.literal(left.kind, merges)
         elif roll < 0.5:  # Without this, most results would soon be float64.
             right = self.typed(scope, left.kind, depth)
         else:
@@ -197,10 +217,29 @@ class Expressions:
         kind = result_kind(OPERATORS[symbol], left, right)
         if kind is None:
             return None
-        text = f"({left.text} {symbol} {right.text})"
-        if symbol == "*" and is_float(kind):
-            return marked(f"min({text}, limit)", kind)
-        return Value(text, kind)
+        return Value(f"({left.text} {symbol} {self.operand(symbol, right)})", kind)
+
+    def _part(self, scope: Scope, depth: int) -> Value:
+        kind = self._random.choice([np.complex64, np.complex128])
+        text = f"{spelt(kind)}({self._complex(scope, depth + 1)})"
+        if self._random.random() < 0.4:
+            power = self._random.choice(["2", "3", "(n % 2 + 2)"])
+            divided = f"{text} / {spelt(kind)}({self._complex(scope, 0)})"
+            # NumPy gives a power of any zero one sign.
+            text = self._random.choice([f"({text} ** {power} + 0)", f"({divided})"])
+        return Value(f"{text}.{self._random.choice(['real', 'imag'])}", type(kind(0).real))
+
+    def _complex(self, scope: Scope, depth: int) -> str:
+        if depth <= 0:
+            parts = f"complex({self._leaf(scope).text}, {self._leaf(scope).text})"
+            return self._random.choice([parts, f"np.complex64({parts})", f"np.complex128({parts})"])
+        left, right = self._complex(scope, depth - 1), self._complex(scope, 0)
+        other = self._random.choice([right, right, "0j", "(0.1 - 2j)", self._leaf(scope).text])
+        chosen = f"({left} if {self.condition(scope, 0)} else {other})"
+        symbol = self._random.choice("+-**")
+        return self._random.choice(
+            [f"({left} {symbol} {other})", f"({chosen} {symbol} {right})", f"{left}.conjugate()"]
+        )
 
     def _function(self, scope: Scope, depth: int) -> Value | None:
         operand = self.value(scope, depth)
@@ -227,22 +266,26 @@ class Expressions:
         return cast(self.value(scope, depth), self._random.choice(STRONG + WEAK))
 
     def _choice(self, scope: Scope, depth: int) -> Value:
-        left, right = self._operands(scope, depth)
+        left, right = self._operands(scope, depth, merges=True)
+        if self._random.random() < 0.3:  # Of any size, whatever the other's type.
+            left, right = self.value(scope, depth), self.literal(self._random.choice([int, float]))
         kind = join(left.kind, right.kind)
-        form = self._random.choice(["if", "if", "min", "max", "and", "or"])
+        form = self._random.choice(["if", "if", "min", "max", "and", "or", "tuple"])
         if form == "if":
-            return marked(f"{left.text} if {self.condition(scope, 0)} else {right.text}", kind)
+            return Value(f"({left.text} if {self.condition(scope, 0)} else {right.text})", kind)
+        if form == "tuple":
+            return Value(f"({left.text}, {right.text})[{self.index(scope, 2, 0)}]", kind)
         if form in ("min", "max"):
-            return marked(f"{form}({left.text}, {right.text})", kind)
+            return Value(f"{form}({left.text}, {right.text})", kind)
         first = self._leaf(scope)  # A constant here would decide the matter while compiling.
         second = self.value(scope, depth)
-        return marked(f"{first.text} {form} {second.text}", join(first.kind, second.kind))
+        return Value(f"({first.text} {form} {second.text})", join(first.kind, second.kind))
 
     def _lookup(self, scope: Scope, depth: int) -> Value:
         name, kind = self._random.choice(list(scope.tables.items()))
         if self._random.random() < 0.15:
             return Value(f"{name}[{self._random.choice([0, -1])}]", kind)
-        return Value(f"{name}[{self.position(scope, f'len({name})', depth)}]", kind)
+        return Value(f"{name}[{self.index(scope, f'len({name})', depth)}]", kind)
 
     def _affine(self, scope: Scope, name: str) -> str:
         """Write a function of a coordinate of the kind that compilers treat specially."""
@@ -262,24 +305,26 @@ class Expressions:
         axis = self._random.randrange(len(parts))
         moved, extent = self._affine(scope, parts[axis]), f"{name}.shape[{axis}]"
         clamped, wrapped = f"min(max({moved}, 0), {extent} - 1)", f"{moved} % {extent}"
-        parts[axis] = self._random.choice([moved, moved, clamped, wrapped])
+        parts[axis] = self._random.choice([moved, moved, clamped, wrapped, f"{parts[axis]} - 1"])
         element = Value(f"{name}[{', '.join(parts)}]", scope.grids[name])
-        if parts[axis] != moved:
+        if parts[axis] != moved or self._is_rash():
             return element
-        outside = self.literal(element.kind)
-        text = f"{element.text} if 0 <= {moved} < {extent} else {outside.text}"
-        return marked(text, join(element.kind, outside.kind))
+        outside = self.literal(element.kind, merges=True)
+        least = self._random.choice(["0", "0", f"-{extent}"])
+        text = f"({element.text} if {least} <= {moved} < {extent} else {outside.text})"
+        return Value(text, join(element.kind, outside.kind))
 
     def _special(self, scope: Scope, depth: int) -> Value | None:
         left, right, third = (self.value(scope, depth) for _ in range(3))
         form = self._random.choice(["multiply-add", "power", "extreme"])
         if form == "multiply-add":
-            kind = self._random.choice([np.float32, np.float64, float])
-            exact = " * ".join(cast(cast(value, np.int8), kind).text for value in (left, right))
-            return Value(f"({exact} + {third.text})", join(kind, third.kind))
+            kind = self._random.choice([*FLOATS, float])
+            a, b, c = (cast(value, kind).text for value in (left, right, third))
+            fused, apart = f"xq.fma({a}, {b}, {c})", f"({a} * {b} {self._random.choice('+-')} {c})"
+            return Value(self._random.choice([fused, apart, f"({a} * {a} - {b} * {b})"]), kind)
         if form == "power":
             integer = left.kind is int or left.kind in INTEGERS
-            text = f"({left.text} ** {self._random.randint(2, 5)})"
+            text = f"({cast(left, left.kind).text} ** {self._random.randint(2, 5)})"
             return Value(text, left.kind) if integer else None
         if left.kind in WEAK or right.kind in WEAK:
             return None

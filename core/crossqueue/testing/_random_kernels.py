@@ -2,7 +2,6 @@
 
 import linecache
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
@@ -45,7 +44,7 @@ class Case:
 
     seed: int
     annotated: str
-    """The source, with marks where types join."""
+    """The source, with a mark where a loop is to add up halves."""
     size: int | tuple[int, ...]
     local_size: tuple[int, ...] | None
     arguments: dict[str, Any]
@@ -53,8 +52,7 @@ class Case:
 
     @property
     def source(self) -> str:
-        plain = re.sub(r"(?m)^ *(\w+) = JOIN\[[\w.]+\]\(\1\)\n", "", self.annotated)
-        return re.sub(r"JOIN\[[\w.]+\]", "", plain)
+        return self.annotated.replace("HALF_SUM", "")
 
     def bind(self, copy: Callable[[NDArray[Any]], Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Copy each array's memory, and give the copies and the arguments that lie in them."""
@@ -63,8 +61,8 @@ class Case:
         memory = {name: copies[view] for name, view in views.items()}
         return memory, self.arguments | {name: v.of(copies[v]) for name, v in views.items()}
 
-    def run(self, queue: xq.Queue) -> dict[str, NDArray[Any]]:
-        """Launch the kernel, and give the memory of each array afterwards."""
+    def run(self, queue: xq.Queue) -> tuple[dict[str, NDArray[Any]], str]:
+        """Launch the kernel, and give the memory of each array afterwards, and any failure."""
         filename = f"<random kernel {self.seed}>"
         linecache.cache[filename] = (0, None, self.source.splitlines(keepends=True), filename)
         namespace: dict[str, Any] = {"math": math, "np": np, "xq": xq}
@@ -75,9 +73,12 @@ class Case:
         if self.total_op is not None:
             arguments["total"] = xq.Reduction(arguments["total"], self.total_op)
         size = self.size if self.local_size is None else xq.NDRange(self.size, self.local_size)
-        queue.parallel_for(size, namespace["random_kernel"], *arguments.values())
-        queue.wait()
-        return {name: array.numpy() for name, array in memory.items()}
+        failure = ""
+        try:
+            queue.parallel_for(size, namespace["random_kernel"], *arguments.values()).wait()
+        except xq.KernelError as error:
+            failure = str(error)
+        return {name: array.numpy() for name, array in memory.items()}, failure
 
 
 def make_case(seed: int) -> Case:
@@ -105,7 +106,8 @@ def make_case(seed: int) -> Case:
         _write_prologue(place, local_size, tiles["tile"])
     # Many are short, since only short kernels take some of the compiler's fastest paths.
     longest = 8 if math.prod(size) > _LARGE else 24
-    statements = Statements(random, shared, budget=int(2 * (longest / 2) ** random.random()))
+    budget, risk = int(2 * (longest / 2) ** random.random()), random.choice([0, 0, 0, 0.2])
+    statements = Statements(random, shared, budget, risk)
     statements.body(place)
 
     arguments = {

@@ -11,8 +11,9 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 from crossqueue.testing._random_kernels import Case
 
 _WEAK = (bool, int, float)
+_ERRORS = (IndexError, ZeroDivisionError, TypeError, ValueError)
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
     ast.Mod: "mod", ast.Pow: "pow", ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor",
@@ -28,30 +30,72 @@ _OPERATORS = {
 _FOLDS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
+_misfits: list[int] = []
+"""The Python ints that NumPy would have refused, and that have wrapped."""
+
+
 def _convert(kind: type[Any], value: Any) -> Any:
     """Integers wrap, and a float cast to an integer saturates, NaN to 0."""
     if kind is int:
         return int(_convert(np.int64, value))
     if not issubclass(kind, np.integer):
         return kind(value)
+    limits = np.iinfo(kind)
     if isinstance(value, float | np.floating):
-        limits = np.iinfo(kind)
         return kind(0 if np.isnan(value) else min(max(float(value), limits.min), limits.max))
-    return np.asarray(value).astype(kind)[()]
+    if type(value) is int and not limits.min <= value <= limits.max:
+        _misfits.append(value)
+    return np.uint64(int(value) % 2**64).astype(kind)
 
 
 def _binary(name: str, left: Any, right: Any) -> Any:
-    """Python's numbers compute in 64 bits, and wrap to a narrower type at run time."""
+    """Python's ints wrap, at 64 bits or at the type that they meet. Its floats divide by zero."""
     operation = getattr(operator, name)
-    if type(left) in _WEAK and type(right) in _WEAK:
-        kind = type(operation(type(left)(1), type(right)(1)))
-        machine = np.float64 if kind is float else np.int64
-        return kind(operation(machine(left), machine(right)))
+    if name == "lshift" and type(left) in _WEAK and type(right) is int:
+        right = min(right, 64)
     try:
-        return operation(left, right)
+        result = operation(left, right)
+    except ZeroDivisionError:
+        if float not in (type(left), type(right)):
+            raise
+        return float(operation(np.float64(left), right))
     except OverflowError:
         kind = np.result_type(left, right).type
         return operation(_convert(kind, left), _convert(kind, right))
+    return _convert(int, result) if type(result) is int else result
+
+
+def _ufunc(function: Any) -> Callable[..., Any]:
+    def apply(*values: Any) -> Any:
+        try:
+            return function(*values)
+        except OverflowError:
+            return function(*(_convert(np.result_type(*values).type, value) for value in values))
+
+    return apply
+
+
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    """Find the nearest number to the exact result, among the neighbours of a close one."""
+    if not all(map(math.isfinite, (a, b, c))):
+        return c if math.isfinite(a) and math.isfinite(b) else a * b + c
+    exact = Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c))
+    kind = np.dtype(type(a)).type
+    largest = np.finfo(kind).max
+    if (
+        abs(exact)
+        >= Fraction(float(largest)) + Fraction(float(largest - np.nextafter(largest, kind(0)))) / 2
+    ):
+        return type(a)(math.inf if exact > 0 else -math.inf)
+    if exact == 0:
+        return type(a)(float(a) * float(b) + float(c))
+    close = kind(float(exact))
+    near = [
+        v
+        for v in (close, *np.nextafter(close, np.array([-np.inf, np.inf], kind)))
+        if np.isfinite(v)
+    ]
+    return type(a)(min(near, key=lambda v: (abs(Fraction(float(v)) - exact), v.tobytes()[0] & 1)))
 
 
 def _wrapping(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -64,7 +108,12 @@ def _keeping_float(function: Any) -> Callable[[Any], Any]:
 
 
 def _to_integer(function: Any) -> Callable[[Any], Any]:
-    return lambda x: _convert(int, function(x))
+    def apply(x: Any) -> Any:
+        if isinstance(x, float | np.floating):
+            return _convert(int, float(function(float(x))) if math.isfinite(x) else x)
+        return _convert(int, int(x) if function in (round, math.trunc) else function(x))
+
+    return apply
 
 
 class _Cast:
@@ -78,7 +127,14 @@ class _Cast:
 class _NumPy:
     def __getattr__(self, name: str) -> Any:
         found = getattr(np, name)
-        return _Cast(found) if isinstance(found, type) else found
+        return _Cast(found) if isinstance(found, type) else _ufunc(found)
+
+
+def _exactly(index: Any) -> Any:
+    """Refuse a bool, which NumPy would take for a mask, as Python's own sequences do a float."""
+    if isinstance(index, bool | np.bool):
+        raise TypeError("a bool is no index")
+    return index
 
 
 class _Array:
@@ -92,11 +148,12 @@ class _Array:
         return len(self.data)
 
     def __getitem__(self, index: Any) -> Any:
-        found = self.data[index]
+        found = self.data[_exactly(index)]
         return _Array(found) if isinstance(found, np.ndarray) else found
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.data[index] = _convert(self.data.dtype.type, value)
+        place = _exactly(index)
+        self.data[place] = _convert(self.data.dtype.type, value)
 
 
 class _Rewrite(ast.NodeTransformer):
@@ -169,6 +226,7 @@ def _language(local_arrays: list[_Array], width: int) -> SimpleNamespace:
     return SimpleNamespace(
         kernel=lambda function: function,
         func=lambda function: function,
+        fma=_fma,
         local_array=local_array,
         private_array=lambda count, cast: _Array(np.zeros(count, cast.kind)),
         barrier=lambda: (None, lambda values, lane: None),
@@ -192,11 +250,6 @@ def _language(local_arrays: list[_Array], width: int) -> SimpleNamespace:
     )
 
 
-class _Joins:
-    def __getitem__(self, cast: Any) -> Any:
-        return cast
-
-
 def _define(text: str, language: SimpleNamespace) -> Any:
     namespace = {
         "xq": language,
@@ -204,18 +257,18 @@ def _define(text: str, language: SimpleNamespace) -> Any:
         "math": SimpleNamespace(
             sqrt=_keeping_float(np.sqrt),
             fabs=_keeping_float(np.fabs),
-            floor=_to_integer(np.floor),
-            ceil=_to_integer(np.ceil),
-            trunc=_to_integer(np.trunc),
+            floor=_to_integer(math.floor),
+            ceil=_to_integer(math.ceil),
+            trunc=_to_integer(math.trunc),
             isnan=math.isnan,
             isinf=math.isinf,
         ),
         "int": _Cast(int),
-        "round": _to_integer(np.rint),
+        "round": _to_integer(round),
         "abs": _wrapping(abs),
         "negative": _wrapping(operator.neg),
         "binary": _binary,
-        "JOIN": _Joins(),
+        "HALF_SUM": np.float32,
     }
     tree = ast.fix_missing_locations(_Rewrite().visit(ast.parse(text)))
     exec(compile(tree, "<oracle>", "exec"), namespace)
@@ -252,29 +305,51 @@ def _advance(members: list[Any]) -> None:
         results = [answer(values, lane) for lane, (_, answer) in enumerate(requests)]
 
 
-def expected(case: Case, subgroup_size: int) -> dict[str, NDArray[Any]]:
-    """Give the memory of each array after the kernel has run."""
+class Expected(NamedTuple):
+    memory: dict[str, NDArray[Any]] | None
+    """It is not known after a failure that leaves work-items to go on, or not to run."""
+    failures: dict[Any, str]
+    """The work-items that raise, with their errors."""
+    misfits: list[int]
+
+
+def expected(case: Case, subgroup_size: int) -> Expected:
+    """Give the memory of each array after the kernel has run. An item that raises ends there."""
     memory, arguments = case.bind(np.copy)
     arguments |= {name: _Array(arguments[name]) for name in memory}
     combined: list[Any] = []
     arguments["total"] = SimpleNamespace(combine=combined.append)
     local_arrays: list[_Array] = []
     kernel = _define(case.annotated, _language(local_arrays, subgroup_size))
+    failures: dict[Any, str] = {}
+    _misfits.clear()
+
+    def attempt(name: Any, item: Any) -> Any:
+        try:
+            return kernel(item, **arguments)
+        except _ERRORS as error:
+            failures[name[0] if isinstance(name, tuple) and len(name) == 1 else name] = repr(error)
+
     with np.errstate(all="ignore"):
         if isinstance(case.size, int):
             for i in range(case.size):
-                kernel(i, **arguments)
+                attempt(i, i)
         elif case.local_size is None:
             for index in itertools.product(*map(range, case.size)):
-                kernel(index, **arguments)
+                attempt(index, index)
         else:
             for items in _groups(case.size, case.local_size):
                 local_arrays.clear()
-                members = [kernel(item, **arguments) for item in items]
-                _advance([member for member in members if inspect.isgenerator(member)])
+                members = [
+                    attempt(tuple(map(i.global_id, range(len(case.size)))), i) for i in items
+                ]
+                try:
+                    _advance([member for member in members if inspect.isgenerator(member)])
+                except _ERRORS as error:
+                    return Expected(None, {None: repr(error)}, [*_misfits])
         if case.total_op is not None:
             memory["total"][0] = _fold(combined, case.total_op, memory["total"].dtype.type)
-    return memory
+    return Expected(memory, failures, [*_misfits])
 
 
 def differences(actual: dict[str, NDArray[Any]], wanted: dict[str, NDArray[Any]]) -> list[str]:

@@ -4,6 +4,7 @@ The kernels have no races. An item writes only its own elements, updates shared 
 operations whose order does not matter, and reads other items' only between barriers.
 """
 
+import functools
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -21,7 +22,6 @@ from crossqueue.testing._random_expressions import (
     cast,
     is_float,
     join,
-    marked,
     result_kind,
     spelt,
 )
@@ -30,6 +30,7 @@ ATOMIC_KINDS: list[Kind] = [np.int32, np.uint32, np.int64, np.uint64]
 COMMUTING = ["add", "min", "max", "and", "or", "xor"]
 FOLDS = ["sum", "prod", "min", "max"]
 
+_WIDE_FLOATS: list[Kind] = [np.float32, np.float64, float]
 _MAX_NESTING = 4
 _STATEMENTS_A_HELPER = 7
 
@@ -77,7 +78,7 @@ class StatementPosition:
 class Statements:
     """Writes the body of a kernel, and the helpers that it calls."""
 
-    def __init__(self, random: Random, shared: Shared, budget: int) -> None:
+    def __init__(self, random: Random, shared: Shared, budget: int, risk: float) -> None:
         self.helpers: list[str] = []
         self.rows = 0
         """How many rows of `integers` and `floats` are in use."""
@@ -86,7 +87,7 @@ class Statements:
         self._budget = budget
         self._names = 0
         self._helpers_left = budget // _STATEMENTS_A_HELPER
-        self._write = Expressions(random, self._call)
+        self._write = Expressions(random, self._call, risk)
 
     def body(self, place: StatementPosition) -> None:
         spare = self._budget // 4 if place.together else 0
@@ -144,11 +145,24 @@ class Statements:
         old, value = Value(name, scope.variables[name]), self._write.value(scope)
         symbol = self._random.choice(["+", "+", "-", "^", "|", "//", "", "", ""])
         kind = result_kind(OPERATORS[symbol], old, value) if symbol else None
-        if kind is None or (name in scope.fixed and kind is not old.kind):
-            if name in scope.fixed and value.kind is not old.kind:
-                value = cast(value, old.kind)
+        if kind is None:
             symbol, kind = "", value.kind
-        place.write(f"{name} {symbol}= {value.text}")
+        if name in scope.fixed:
+            # A loop's variable may change its type, within reason. See `_accumulator` for halves.
+            if is_float(old.kind) and name not in scope.sums:
+                return self._define(place)
+            if is_float(old.kind):
+                value = cast(value, self._random.choice(_WIDE_FLOATS))
+            elif (
+                is_float(join(old.kind, kind))
+                or kind is np.uint64
+                or kind in (bool, np.bool)
+                or self._random.random() < 0.5
+            ):
+                symbol, value = "" if old.kind in (bool, np.bool) else symbol, cast(value, old.kind)
+                kind = old.kind
+            kind = old.kind if is_float(old.kind) else join(old.kind, kind)
+        place.write(f"{name} {symbol}= {self._write.operand(symbol, value)}")
         scope.variables[name] = kind
 
     def _swap(self, place: StatementPosition) -> None:
@@ -163,15 +177,11 @@ class Statements:
     def _default(self, place: StatementPosition) -> None:
         """Write a variable that is a constant on one path."""
         value, name = self._write.value(place.scope), self._name("v")
-        constant = self._write.literal(value.kind)
+        constant = self._write.literal(value.kind, merges=True)
         place.write(f"{name} = {constant.text}")
         place.write(f"if {self._write.condition(place.scope)}:")
         place.inner().write(f"{name} = {value.text}")
-        self._join(place, name, join(constant.kind, value.kind))
-
-    def _join(self, place: StatementPosition, name: str, kind: Kind) -> None:
-        place.write(f"{name} = {marked(name, kind).text}")
-        place.scope.variables[name] = kind
+        place.scope.variables[name] = join(constant.kind, value.kind)
 
     def _store(self, place: StatementPosition) -> None:
         name = self._random.choice([name for name in place.scope.grids if name.startswith("out")])
@@ -202,7 +212,7 @@ class Statements:
         self._bind(place, Value(f"xq.atomic_{op}(cells, index, {operands})", kind))
 
     def _count(self, place: StatementPosition, array: str, op: str, kind: Kind) -> None:
-        position = self._write.position(place.scope, f"len({array})")
+        position = self._write.index(place.scope, f"len({array})")
         value = self._write.typed(place.scope, kind)
         place.write(f"xq.atomic_{op}({array}, {position}, {value.text})")
 
@@ -215,7 +225,7 @@ class Statements:
         names = [name for name in scope.tables if name.startswith("private")]
         if names:
             name = self._random.choice(names)
-            position = self._write.position(scope, f"len({name})")
+            position = self._write.index(scope, f"len({name})")
             return place.write(f"{name}[{position}] = {self._write.value(scope).text}")
         name, counter, kind = self._name("private"), self._name("k"), self._random.choice(STRONG)
         place.write(f"{name} = xq.private_array({self._random.randint(1, 5)}, {spelt(kind)})")
@@ -251,9 +261,7 @@ class Statements:
                 ends = [then]
         for name in list(place.scope.variables):
             first, last = ends[0].scope.variables[name], ends[-1].scope.variables[name]
-            place.scope.variables[name] = first
-            if first is not last:
-                self._join(place, name, join(first, last))
+            place.scope.variables[name] = join(first, last)
 
     def _exit(self, place: StatementPosition) -> bool:
         """Perhaps end a branch with a jump, and say whether it did."""
@@ -270,36 +278,46 @@ class Statements:
         if place.returns is None:
             return place.write("return")
         value = self._write.value(place.scope)
-        if value.kind not in place.returns:
-            # Promotion of three types depends on their order, which the language does not fix.
-            if len(place.returns) == 2:
-                value = cast(value, place.returns[0])
-            else:
-                place.returns.append(value.kind)
+        place.returns.append(value.kind)
         place.write(f"return {value.text}")
 
     def _loop(self, place: StatementPosition) -> None:
         place = self._chosen(place)
+        for name, kind in place.scope.variables.items():
+            if name.startswith("v") and is_float(kind) and name not in place.scope.fixed:
+                if self._random.random() < 0.3:
+                    place.scope.variables[name] = kind = self._random.choice(_WIDE_FLOATS)
+                    place.write(f"{name} = {spelt(kind)}({name})")
+                    place.scope.sums.add(name)
         total = self._accumulator(place) if self._random.random() < 0.5 else None
         inner = self._loop_head(place)
+        place.scope.sums &= place.scope.fixed
         if total is not None:
             self._record(inner, total, "+=")
-            inner.write(f"{total.text} += {self._write.typed(inner.scope, total.kind).text}")
-            inner.scope.variables[total.text] = place.scope.variables[total.text] = total.kind
+            term = cast(self._write.value(inner.scope), total.kind).text
+            scaled = f"{total.text} = {total.text} * 3 + {term}"
+            inner.write(self._random.choice([f"{total.text} += {term}"] * 2 + [scaled]))
+            kind = np.float32 if total.kind is np.float16 else total.kind
+            inner.scope.variables[total.text] = place.scope.variables[total.text] = kind
             inner.scope.fixed.add(total.text)
         self._block(inner)
         if self._budget > 0 and inner.nesting < _MAX_NESTING and self._random.random() < 0.5:
             self._if(inner)
             self._statement(inner)
+        for name, kind in place.scope.variables.items():
+            place.scope.variables[name] = join(kind, inner.scope.variables[name])
         if self._random.random() < 0.15:
             place.write("else:")
             self._observe(place.inner())
 
     def _accumulator(self, place: StatementPosition) -> Value:
-        """Start a weak variable, which the loop to come makes strong."""
+        """Start a weak variable, which the loop to come makes strong.
+
+        Only here does a loop add halves to one, and the oracle is told so by a mark.
+        """
         name, kind = self._name("v"), self._random.choice(INTEGERS + FLOATS * 2)
-        place.write(f"{name} = {self._random.choice([0, 1, 0.1] if is_float(kind) else [0, 7])}")
-        place.write(f"{name} = {marked(name, kind).text}")
+        start = self._random.choice(["n", *(["0", "1", "0.1"] if is_float(kind) else ["0", "7"])])
+        place.write(f"{name} = HALF_SUM({start})" if kind is np.float16 else f"{name} = {start}")
         return Value(name, kind)
 
     def _loop_head(self, place: StatementPosition) -> StatementPosition:
@@ -344,7 +362,7 @@ class Statements:
             self._count(place, name, self._random.choice(COMMUTING), kind)
             place.write("xq.barrier()")
         place.scope.tables[name] = kind
-        position = self._write.position(place.scope, self._shared.group_size)
+        position = self._write.index(place.scope, self._shared.group_size)
         self._bind(place, Value(f"{name}[{position}]", kind))
         self._statement(place.alone())
         del place.scope.tables[name]
@@ -358,7 +376,9 @@ class Statements:
             text = f"xq.group_broadcast({value.text}, {source})"
         else:
             form = self._random.choice(["reduce({})", "scan({})", "scan({}, inclusive=False)"])
-            text = "xq.group_" + form.format(f"{value.text}, {self._random.choice(FOLDS)!r}")
+            text = "xq.group_" + form.format(
+                f"{cast(value, value.kind).text}, {self._random.choice(FOLDS)!r}"
+            )
         self._bind(place, Value(text, value.kind))
 
     def _subgroup(self, place: StatementPosition) -> None:
@@ -398,4 +418,4 @@ class Statements:
         self._return(place)
         self.helpers.append("\n".join(lines))
         arguments = ", ".join([*(value.text for value in values.values()), *passed])
-        return marked(f"{name}({arguments})", join(returns[0], returns[-1]))
+        return Value(f"{name}({arguments})", functools.reduce(join, returns))

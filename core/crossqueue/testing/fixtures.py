@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 import crossqueue as xq
+from crossqueue.compiler import passes
 from crossqueue.plugin import hookspecs
 from crossqueue.runtime.resources.inventory import FEATURES
 from crossqueue.runtime.selection import choose
@@ -41,6 +42,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "backend(*names): the test is for these backends' devices alone",
     ):
         config.addinivalue_line("markers", line)
+    passes.verifying = True
     if "CROSSQUEUE_CACHE_DIR" not in os.environ:
         # The suite is there to test the compiler, and its kernels are of no use to anyone later.
         folder = tempfile.TemporaryDirectory(prefix="crossqueue-", ignore_cleanup_errors=True)

@@ -3,7 +3,9 @@
 CROSSQUEUE_TEST_KERNELS is how many to run, and CROSSQUEUE_TEST_SEED the first one's seed.
 """
 
+import ast
 import os
+import re
 
 import numpy as np
 import pytest
@@ -21,9 +23,27 @@ SEEDS = range(FIRST, FIRST + COUNT)
 def problems_of(case, queue):
     wanted = expected(case, queue.device.subgroup_size)
     try:
-        return differences(case.run(queue), wanted)
+        memory, failure = case.run(queue)
     except xq.Error as error:
         return [f"{type(error).__name__}: {error}"]
+    if misfit := re.search(r"the int (-?\d+) does not fit", failure):
+        # A constant fails where any other int would wrap, and NumPy raises for both.
+        return [] if int(misfit[1]) in wanted.misfits or wanted.memory is None else [failure]
+    if bool(failure) != bool(wanted.failures):
+        return [f"it fails with {failure!r}, and Python with {wanted.failures}"]
+    if wanted.memory is None:
+        return []
+    if failure:
+        item = ast.literal_eval(re.search(r"work-item (\(.*?\)|\d+)", failure)[1])
+        item = item[0] if isinstance(item, tuple) and len(item) == 1 else item
+        if item not in wanted.failures or ("out of bounds" in failure) != (
+            "IndexError" in wanted.failures[item]
+        ):
+            return [f"it fails with {failure!r}, and Python with {wanted.failures}"]
+        # The interpreter ends the whole launch, and another item may have failed for a constant.
+        if queue.device._record.target.interprets or wanted.misfits:
+            return []
+    return differences(memory, wanted.memory)
 
 
 def report(case, problems):

@@ -116,7 +116,7 @@ def _updated(out: Lanes, op: str, old: Value, values: list[Value]) -> Value:
     if op == "compare_exchange":
         same = out.test("eq", _bits(out, old), _bits(out, values[1]))
         return ops.select(out, same, values[0], old)
-    return ops.binary(out, op, old, values[0], exact=old.type.is_float)
+    return ops.binary(out, op, old, values[0])
 
 
 def _update_own(out: Lanes, op: str, pointer: str, values: list[Value]) -> Value:

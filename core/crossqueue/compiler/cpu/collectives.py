@@ -9,7 +9,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask, index
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
-from crossqueue.compiler.llvm.casts import cast, fold
+from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import UNSIGNED, Value
 
 SUBGROUP_SIZE = 8
@@ -39,7 +39,7 @@ def contribute(
             _put(out, shared.running, out.extract(value, out.first_lane(chosen)))
         return None
     assert stmt.op
-    step = functools.partial(fold, out, stmt.op)
+    step = functools.partial(ops.fold, out, stmt.op)
     identity = ops.identity(stmt.op, value.type)
     neutral = ops.identity(stmt.op, value.type, out.width)
     is_first = out.test("eq", first_item, 0)

@@ -15,7 +15,6 @@ from typing import Protocol
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import Analysis, Stride
-from crossqueue.compiler.bounds import HIGHEST, Bounds
 from crossqueue.compiler.cpu import foreign
 from crossqueue.compiler.cpu.atomics import Atomics
 from crossqueue.compiler.cpu.effort import Effort
@@ -29,10 +28,11 @@ from crossqueue.compiler.cpu.survey import (
     most_operations,
     rounds,
 )
-from crossqueue.compiler.cpu.values import Values
+from crossqueue.compiler.cpu.values import Caller, Values
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import UNSIGNED, Value, constant
+from crossqueue.compiler.ranges import HIGHEST, Ranges
 from crossqueue.compiler.traversal import expressions
 
 MAX_UNGUARDED_SIZE = 12
@@ -74,17 +74,21 @@ class Body:
         analysis: Analysis,
         effort: Effort,
         place: Callable[[ir.Id], Value],
+        call: Caller,
     ) -> None:
         self.out = out
         self.analysis = analysis
         self.effort = effort
         self.memories = Memories(out, function.small, survey.lent)
-        self.values = Values(out, analysis, Bounds(function), survey, self.memories, place)
+        self.values = Values(
+            out, analysis, Ranges.within(function), survey, self.memories, place, call
+        )
         self.atomics = Atomics(out, self.memories, survey, function.ndim > 0)
         self.reductions = Reductions(out, function, not (survey.has_loops or function.local_size))
         self.group: Synchroniser | None = None
         self._function = function
         self._place = place
+        self._call = call
         self._mask = out.mask_cell()
         self._all_on = True
         self._written = 0
@@ -110,7 +114,13 @@ class Body:
         other, survey = copy.copy(self), CpuFacts(function.body)
         other._function, other.analysis = function, Analysis(function, ids)
         other.values = Values(
-            self.out, other.analysis, Bounds(function), survey, self.memories, self._place
+            self.out,
+            other.analysis,
+            Ranges.within(function),
+            survey,
+            self.memories,
+            self._place,
+            self._call,
         )
         return other
 
@@ -180,7 +190,7 @@ class Body:
         registers. Write nothing, and say so, if it would not pay.
         """
         out = self.out
-        passes_if = not (stmt.then and isinstance(stmt.then[-1], ir.Exit))
+        passes_if = not (stmt.rare or (stmt.then and isinstance(stmt.then[-1], ir.Exit)))
         usual = [*(stmt.then if passes_if else stmt.otherwise), *rest]
         if len(usual) > self._copy_allowance:
             return False
@@ -240,6 +250,8 @@ class Body:
                     self._park(label)
                 self.out.jump(self._meeting if label.diverges else label.end)
                 self.out.start(self.out.fresh("unreachable"))
+            case _:
+                raise AssertionError(f"{stmt} was not lowered")
 
     def _give(self, var: ir.Var | None, value: Value | None) -> None:
         if var and value:
@@ -285,7 +297,7 @@ class Body:
     def _uniform_if(self, stmt: ir.If) -> None:
         out, all_on = self.out, self._all_on
         otherwise, end = out.fresh("else"), out.fresh("endif")
-        out.leave_unless(self.values.evaluate(stmt.condition, self.mask()), otherwise)
+        out.leave_unless(self.values.evaluate(stmt.condition, self.mask()), otherwise, stmt.rare)
         self._statements(stmt.then)
         out.jump(end)
         out.start(otherwise)
@@ -298,13 +310,15 @@ class Body:
         self._forget_old_values(stmt)
         waiting = self._hold(out.get(self._mask))
         others = self._hold(out.within(mask, out.invert(condition)))
-        self._side(stmt.then, out.within(mask, condition), liveness.before_otherwise[id(stmt)])
+        self._side(
+            stmt.then, out.within(mask, condition), liveness.before_otherwise[id(stmt)], stmt.rare
+        )
         if self._loses_lanes(stmt):
             out.set(waiting, out.get(self._mask))
         self._side(stmt.otherwise, out.get(others), liveness.after[id(stmt)])
         self._rejoin(waiting, stmt)
 
-    def _side(self, body: list[ir.Stmt], mask: Value, awaited: int) -> None:
+    def _side(self, body: list[ir.Stmt], mask: Value, awaited: int, rare: bool = False) -> None:
         """Write one side of a divergent `If`, for lanes of which there may be none."""
         out = self.out
         out.set(self._mask, mask)
@@ -313,8 +327,8 @@ class Body:
         leaves = body[-1] if body and isinstance(body[-1], ir.Exit) else None
         rest = body[:-1] if leaves else body
         with self._apart(end, awaited):
-            if not _is_harmless(rest):
-                out.leave_unless(out.any(mask), end, _is_special_case(rest))
+            if rare or not _is_harmless(rest):
+                out.leave_unless(out.any(mask), end, rare or _is_special_case(rest))
             self._statements(rest)
             if leaves:
                 self._park(self._labels[leaves.label])
@@ -427,6 +441,7 @@ def _is_harmless(body: list[ir.Stmt]) -> bool:
         return False
     operations = CpuFacts(body).operations
     return len(operations) <= MAX_UNGUARDED_SIZE and not any(
-        isinstance(expr, ir.Load) or (isinstance(expr, ir.Binary) and expr.op in ("div", "rem"))
+        isinstance(expr, ir.Load | ir.Call)
+        or (isinstance(expr, ir.Binary) and expr.op in ("div", "rem"))
         for expr in operations
     )

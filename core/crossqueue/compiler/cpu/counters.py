@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.liveness import Liveness
-from crossqueue.compiler.traversal import fresh_names, rewritten, substitute, walk
+from crossqueue.compiler.traversal import fresh_names, mapped, rewritten, walk
 
 _Copies: TypeAlias = dict[ir.Var, ir.Var]
 
@@ -37,9 +37,12 @@ class _Separation:
             match stmt:
                 case ir.Exit():
                     result += [*_moves(copies, labels[stmt.label]), stmt]
-                case ir.If(condition, then, otherwise):
-                    sides = (self.body(side, copies, labels) for side in (then, otherwise))
-                    result.append(ir.If(substitute(condition, copies), *sides))
+                case ir.If():
+                    result.append(
+                        mapped(
+                            rewritten(stmt, copies), lambda side: self.body(side, copies, labels)
+                        )
+                    )
                 case ir.Block(label, inner):
                     inner = self.body(inner, copies, {**labels, label: copies})
                     result.append(ir.Block(label, inner))

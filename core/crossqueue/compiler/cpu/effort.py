@@ -12,7 +12,14 @@ from typing import NamedTuple
 from crossqueue.compiler import ir
 from crossqueue.compiler.cpu.survey import is_folded, is_long_loop, rounds, waits
 from crossqueue.compiler.liveness import Liveness
-from crossqueue.compiler.traversal import bodies, expressions, operands, subexpressions, walk
+from crossqueue.compiler.traversal import (
+    bodies,
+    expressions,
+    operands,
+    routines,
+    subexpressions,
+    walk,
+)
 
 MAX_VECTOR_WEIGHT = 6_000
 MAX_OPTIMISED_WEIGHT = 24_000
@@ -45,13 +52,14 @@ NONE = Effort((), 0)
 
 
 def choose_effort(function: ir.Function) -> Effort:
-    weight = _weigh(function.body, unrolled=False)
+    called = sum(_weigh(routine.body, unrolled=True) for routine in routines(function.body))
+    weight = _weigh(function.body, unrolled=False) + called
     if weight > MAX_OPTIMISED_WEIGHT:
         return NONE
     allowance = MAX_VECTOR_WEIGHT - _crossings(function.body)
     if weight > allowance:
         return LIGHT
-    return FULL if _weigh(function.body, unrolled=True) <= allowance else ROLLED
+    return FULL if _weigh(function.body, unrolled=True) + called <= allowance else ROLLED
 
 
 def lower_effort(effort: Effort, text: str) -> Effort | None:

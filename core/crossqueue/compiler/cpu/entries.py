@@ -15,6 +15,7 @@ from crossqueue.compiler.cpu.lanes import Lanes
 from crossqueue.compiler.cpu.machine import Machine
 from crossqueue.compiler.cpu.ranges import RangeSchedule
 from crossqueue.compiler.cpu.reductions import MAX_PIECES, RUN, Reductions
+from crossqueue.compiler.cpu.routines import Routines
 from crossqueue.compiler.cpu.schedule import Schedule
 from crossqueue.compiler.cpu.survey import CpuFacts, most_operations
 from crossqueue.compiler.cpu.values import read_pointer, read_slot
@@ -38,11 +39,11 @@ def write_module(
     function: ir.Function, survey: CpuFacts, machine: Machine, effort: Effort, entry: str
 ) -> tuple[str, int]:
     """Give the LLVM IR of `entry`, `entry_pieces` and `entry_finish`, and its vectors' width."""
-    width = choose_width(function, survey, machine) if effort.vectors else 1
+    width = choose_width(function, survey.usual, machine) if effort.vectors else 1
     schedule = _schedule(function, survey, machine, width)
     analysis = Analysis(function, schedule.ids)
     if width > 1 and (
-        mostly_gathers(survey, analysis) or mostly_scatters(survey, analysis, machine)
+        mostly_gathers(survey.usual, analysis) or mostly_scatters(survey.usual, analysis, machine)
     ):
         schedule = _schedule(function, survey, machine, 1)
     module = Module(
@@ -54,7 +55,7 @@ def write_module(
     )
     for declaration in foreign.declarations(survey.foreign):
         module.add(declaration)
-    work = Lanes(module, machine, schedule.width, survey.mask_bits)
+    work = Lanes(module, machine, schedule.width, survey.usual.mask_bits)
     _write_work(work, schedule, analysis, effort, f"{entry}_work")
     # With no optimiser, each value has a place of its own on the stack.
     is_small = effort.passes and work.stack_bytes <= BOUNDED_STACK_BYTES
@@ -98,12 +99,10 @@ def _global_memories(function: ir.Function) -> list[ir.Memory]:
 
 def _write_entry(out: Lanes, function: ir.Function, entry: str) -> None:
     """Pass the arrays on as parameters, since only those can be declared not to alias."""
-    report_slot = function.slots + bool(function.reductions)
     arguments = ["ptr %slots", str(_FIRST), str(_LAST)]
     with out.when(out.test("lt", _FIRST, _LAST)):
         for memory in _global_memories(function):
-            slot = report_slot if memory.slot == ir.REPORT_SLOT else memory.slot
-            arguments.append(f"ptr {read_pointer(out, slot)}")
+            arguments.append(f"ptr {read_pointer(out, function.slot_of(memory))}")
         out.do(f"call void @{entry}_work({', '.join(arguments)})")
     out.do("ret void")
     out.define(f"void @{entry}(ptr %slots, {_FIRST}, {_LAST}) nounwind")
@@ -144,7 +143,7 @@ def _write_work(
 ) -> None:
     function = schedule.function
     place = functools.partial(schedule.place, out)
-    body = Body(out, function, schedule.survey, analysis, effort, place)
+    body = Body(out, function, schedule.survey, analysis, effort, place, Routines(out, effort).call)
     slots = f"ptr noalias readonly align 8 dereferenceable({8 * max(function.slots, 1)}) %slots"
     parameters = [slots, str(_FIRST), str(_LAST)]
     for memory in function.memories:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from crossqueue.compiler import ir
 from crossqueue.compiler.cpu.survey import FOLDED, CpuFacts
 from crossqueue.compiler.liveness import Liveness
-from crossqueue.compiler.traversal import Names, fresh_names, rewritten
+from crossqueue.compiler.traversal import Names, fresh_names, renamed
 
 
 def fold_short_dimensions(function: ir.Function) -> ir.Function:
@@ -21,19 +21,9 @@ def fold_short_dimensions(function: ir.Function) -> ir.Function:
     liveness = Liveness(function.body)
     body: list[ir.Stmt] = [
         *(ir.Assign(var, ir.Const(var.type, 0)) for var in liveness.members(liveness.at_entry)),
-        *_renamed(function.body, ids),
+        *renamed(function.body, ids),
     ]
     for var, extent in reversed(list(zip(counters, function.short_extents, strict=True))):
         start, stop = ir.Const(var.type, 0), ir.Const(var.type, extent)
         body = [ir.For(FOLDED + var.name, var, start, stop, 1, body)]
     return replace(function, ndim=ndim, short_extents=(), body=body)
-
-
-def _renamed(body: list[ir.Stmt], ids: Names) -> list[ir.Stmt]:
-    result = [rewritten(stmt, ids) for stmt in body]
-    for stmt in result:
-        if isinstance(stmt, ir.If):
-            stmt.then, stmt.otherwise = _renamed(stmt.then, ids), _renamed(stmt.otherwise, ids)
-        elif isinstance(stmt, ir.Block | ir.Loop | ir.For):
-            stmt.body = _renamed(stmt.body, ids)
-    return result

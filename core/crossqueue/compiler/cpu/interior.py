@@ -15,7 +15,7 @@ from crossqueue.compiler.cpu.values import read_slot
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.liveness import Liveness
 from crossqueue.compiler.llvm.text import Value
-from crossqueue.compiler.traversal import bodies, transformed
+from crossqueue.compiler.traversal import mapped, transformed
 
 MAX_MARGIN = 64
 """A constant that is further from 0 is not taken for a row's end."""
@@ -58,16 +58,11 @@ class Interior:
     def _simplified(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
         result = []
         for original in body:
-            result.append(stmt := transformed(original, self._answered))
-            match stmt:
-                case ir.Assign() if stmt.var in self._settled:
-                    self._sums[stmt.var] = self._sum(stmt.value)
-                    if isinstance(value := self._value(stmt.value), ir.Const):
-                        self._constants[stmt.var] = value
-                case ir.If():
-                    stmt.then, stmt.otherwise = map(self._simplified, bodies(stmt))
-                case ir.Block() | ir.Loop() | ir.For():
-                    stmt.body = self._simplified(stmt.body)
+            result.append(stmt := mapped(transformed(original, self._answered), self._simplified))
+            if isinstance(stmt, ir.Assign) and stmt.var in self._settled:
+                self._sums[stmt.var] = self._sum(stmt.value)
+                if isinstance(value := self._value(stmt.value), ir.Const):
+                    self._constants[stmt.var] = value
         return result
 
     def _answered(self, expr: ir.Expr) -> ir.Expr:

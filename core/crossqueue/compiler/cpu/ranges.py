@@ -29,7 +29,7 @@ class RangeSchedule(Schedule):
         self.width = self.items_per_unit = width if function.ndim else 1
         self.ids = {ir.Id("global", function.ndim - 1): 1}
         limit = MAX_COPIED_SIZE * (1 if machine.has_mask_registers else 2)
-        self._has_tail = self.width > 1 and survey.size <= limit
+        self._has_tail = self.width > 1 and survey.usual.size <= limit
         self._places: list[Value] = []
 
     def unit_shape(self) -> tuple[int, ...]:

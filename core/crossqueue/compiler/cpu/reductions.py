@@ -14,7 +14,7 @@ from crossqueue.compiler.cpu.values import read_pointer
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.casts import cast
-from crossqueue.compiler.llvm.text import HALVES, Value
+from crossqueue.compiler.llvm.text import Value
 
 MAX_PIECES = 1024
 RUN = 32
@@ -32,7 +32,7 @@ def _partial_type(reduction: ir.Reduction) -> Type:
     """Sums of floats are kept in float64, so that their error does not grow with the range."""
     if reduction.type.is_float and reduction.op == "sum":
         return Type.F64
-    return Type.F32 if reduction.type in HALVES else reduction.type
+    return reduction.working_type
 
 
 class Reductions:

@@ -9,7 +9,7 @@ import itertools
 from dataclasses import replace
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.traversal import assigned, fresh_names, subexpressions, walk
+from crossqueue.compiler.traversal import assigned, fresh_names, mapped, subexpressions, walk
 
 
 def sink_stores(function: ir.Function) -> ir.Function:
@@ -19,11 +19,9 @@ def sink_stores(function: ir.Function) -> ir.Function:
         return list(itertools.chain.from_iterable(map(statement, body)))
 
     def statement(stmt: ir.Stmt) -> list[ir.Stmt]:
-        if isinstance(stmt, ir.Block | ir.Loop | ir.For):
-            return [replace(stmt, body=rewrite(stmt.body))]
+        stmt = mapped(stmt, rewrite)
         if not isinstance(stmt, ir.If):
             return [stmt]
-        stmt = ir.If(stmt.condition, rewrite(stmt.then), rewrite(stmt.otherwise))
         match stmt.then, stmt.otherwise:
             case [*_, ir.Store() as one], [*_, ir.Store() as other] if _agree(one, other, stmt):
                 value = ir.Var(one.memory.type, next(names))

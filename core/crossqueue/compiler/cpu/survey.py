@@ -1,5 +1,6 @@
 """What a kernel holds, as far as that decides the shape of its code."""
 
+import functools
 import math
 import sys
 from collections import Counter
@@ -11,6 +12,7 @@ from crossqueue.compiler.traversal import (
     expressions,
     operands,
     subexpressions,
+    usual,
     walk,
 )
 
@@ -63,6 +65,12 @@ class CpuFacts:
         """The width of the lanes that most conditions come from."""
         self.has_subgroups = any(map(is_subgroup_step, self.statements))
         self.has_barriers = any(map(waits, self.statements))
+
+    @functools.cached_property
+    def usual(self) -> "CpuFacts":
+        """The facts without the rare branches, for choices that concern only speed."""
+        is_all = not any(isinstance(stmt, ir.If) and stmt.rare for stmt in self.statements)
+        return self if is_all else CpuFacts(usual(self.body))
 
 
 def is_subgroup_step(stmt: ir.Stmt) -> bool:
@@ -132,5 +140,10 @@ def most_operations(body: list[ir.Stmt]) -> float:
             counts = rounds(stmt)
             inside *= math.inf if counts is None else max(1, len(counts))
         total += inside
-        total += sum(bool(operands(part)) for part in subexpressions(expressions(stmt)))
+        for part in subexpressions(expressions(stmt)):
+            total += (
+                most_operations(part.routine.body)
+                if type(part) is ir.Call
+                else bool(operands(part))
+            )
     return total

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from crossqueue.compiler import ir
+from crossqueue.compiler import ir, passes
 from crossqueue.compiler.cpu import foreign, machine
 from crossqueue.compiler.cpu.collectives import SUBGROUP_SIZE
 from crossqueue.compiler.cpu.counters import separate_counters
@@ -35,6 +35,7 @@ class CpuTarget(Target):
     """
 
     traits = frozenset({"host"})
+    calls_routines = True
     subgroup_size = SUBGROUP_SIZE
     max_local_bytes = 256 * 2**10
 
@@ -49,7 +50,8 @@ class CpuTarget(Target):
     def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
         # With no prefix, a kernel named memset would take the place of the C library's.
         entry = f"xq_{function.name}"
-        function = fold_short_dimensions(separate_counters(sink_stores(function)))
+        for rewrite in (sink_stores, separate_counters, fold_short_dimensions):
+            function = passes.done(rewrite.__name__, rewrite(function), low=True)
         survey, effort = CpuFacts(function.body), choose_effort(function)
         text, width = write_module(function, survey, self._machine, effort, entry)
         while lower := lower_effort(effort, text):

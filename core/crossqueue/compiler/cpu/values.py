@@ -7,10 +7,10 @@ whether or not that lane is on. A vector of int64 whose values are sure to fit i
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import UNIFORM, Analysis, Stride
-from crossqueue.compiler.bounds import HIGHEST, Bounds
 from crossqueue.compiler.cpu.integers import convert, divide
 from crossqueue.compiler.cpu.lanes import Cell, Lanes, Mask, index
 from crossqueue.compiler.cpu.memory import Line, Memories, Offsets
@@ -19,7 +19,10 @@ from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import Value, constant
+from crossqueue.compiler.ranges import HIGHEST, Ranges
 from crossqueue.compiler.traversal import operands, subexpressions
+
+Caller: TypeAlias = Callable[[ir.Routine, list[Value], Mask], Value]
 
 _KEEP_NEIGHBOURS = ("add", "sub", "min", "max", "rem", "and", "xor")
 _LOGIC = ("and", "or", "xor")
@@ -42,10 +45,11 @@ class Values:
         self,
         out: Lanes,
         analysis: Analysis,
-        bounds: Bounds,
+        bounds: Ranges,
         survey: CpuFacts,
         memories: Memories,
         place: Callable[[ir.Id], Value],
+        call: Caller,
     ) -> None:
         self._out = out
         self._analysis = analysis
@@ -53,6 +57,7 @@ class Values:
         self._assignments = survey.assignments
         self._memories = memories
         self._place = place
+        self._call = call
         self._temporaries = temporaries(survey)
         self._forwarded: dict[str, Value] = {}
         self._lines: dict[Value, Line] = {}
@@ -155,6 +160,10 @@ class Values:
                 return self._place(expr)
             case ir.Load():
                 return self._memories.load(expr.memory, self._offsets(expr.offset, parts[0]), mask)
+            case ir.Call():
+                pairs = zip(expr.arguments, parts, strict=True)
+                arguments = [self._unless_uniform(part, value, part.type) for part, value in pairs]
+                return self._call(expr.routine, arguments, mask)
         if self.stride(expr) is not None:
             return _operate(out, expr, parts)
         if expr.type is Type.BOOL and isinstance(expr, ir.Unary) and expr.op == "not":
@@ -247,7 +256,7 @@ def _operate(out: Lanes, expr: ir.Expr, parts: list[Value]) -> Value:
             return ops.unary(out, expr.op, parts[0])
         case ir.Binary():
             # A promise not to wrap holds only for the lanes that are on.
-            return ops.binary(out, expr.op, parts[0], parts[1], expr.exact and expr.type.is_float)
+            return ops.binary(out, expr.op, parts[0], parts[1], freedom=expr.freedom)
         case ir.Compare():
             return ops.compare(out, expr.op, parts[0], parts[1])
         case ir.Select():

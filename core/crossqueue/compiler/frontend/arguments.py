@@ -4,8 +4,8 @@ import inspect
 import math
 
 from crossqueue.compiler import ir
+from crossqueue.compiler.builder import I64, ONE, ZERO
 from crossqueue.compiler.frontend import kinds, parameters
-from crossqueue.compiler.frontend.builder import I64, ONE, ZERO
 from crossqueue.compiler.frontend.conversion import hold, make_tuple
 from crossqueue.compiler.frontend.diagnostics import DeviceLimitError, Refusal
 from crossqueue.compiler.frontend.kinds import Kind
@@ -77,9 +77,7 @@ def _index(unit: Unit) -> Value:
                 DeviceLimitError,
             )
         return ItemValue()
-    parts: list[Value] = [
-        Scalar(kinds.INT, unit.position("global", dim)) for dim in range(signature.ndim)
-    ]
+    parts: list[Value] = [Scalar(kinds.INT, ir.Id("global", dim)) for dim in range(signature.ndim)]
     return make_tuple(unit, parts) if signature.tuple_index else parts[0]
 
 
@@ -131,10 +129,7 @@ def _array(unit: Unit, argument: ArrayType, slot: int, name: str) -> Array:
     )
     which = ir.Const(I64, len(unit.memories))
     unit.memories.append(memory)
-    most = 2**31 - 1 if unit.signature.small else 2**62
-    shape = [
-        unit.bounded(ir.Slot(I64, slot + 1 + axis, extent=True), 0, most) for axis in range(ndim)
-    ]
+    shape = [ir.Slot(I64, slot + 1 + axis, extent=True) for axis in range(ndim)]
     multiple = max(align // argument.dtype.itemsize, 1)
     strides: list[ir.Expr] = [
         ir.Slot(I64, slot + 1 + ndim + axis, multiple_of=multiple) for axis in range(ndim)
@@ -157,5 +152,4 @@ def _reduction(unit: Unit, argument: ReductionType, slot: int, name: str) -> Acc
         for offset in range(1 + kind.is_complex)
     )
     unit.reductions += parts
-    unit.writes.add(slot)
     return Accumulator(kind, parts)

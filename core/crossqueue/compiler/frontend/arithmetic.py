@@ -1,5 +1,6 @@
 """Python's operators on numbers, as NumPy 2 defines them."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -14,13 +15,25 @@ from crossqueue.compiler.frontend.conversion import (
     hold,
     operand,
     outcome,
+    revealed,
     scalar,
     working,
 )
 from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.hiding import fits_a_slot, follow
 from crossqueue.compiler.frontend.kinds import Kind
+from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.unit import Unit
-from crossqueue.compiler.frontend.values import Literal, Number, Scalar, Value, constant, describe
+from crossqueue.compiler.frontend.values import (
+    Literal,
+    Number,
+    Numeric,
+    Scalar,
+    Value,
+    constant,
+    describe,
+    number,
+)
 from crossqueue.language import formulas
 from crossqueue.language.kernel import Func
 
@@ -60,45 +73,86 @@ def result_kind(name: str, operation: Callable[..., Any], *operands: Number) -> 
 
 def fold(operation: Callable[..., Any], *operands: Number) -> Literal | None:
     """Compute now what is known now, unless Python raises where a kernel gives a value."""
-    known = [value.value for value in operands if isinstance(value, Literal)]
+    known = [value for value in operands if isinstance(value, Literal)]
     if len(known) < len(operands):
         return None
     try:
         with np.errstate(all="ignore"):
-            value = constant(operation(*known))
+            value = constant(operation(*(each.present for each in known)))
     except (ArithmeticError, TypeError, ValueError):
         return None
-    return value if isinstance(value, Literal) else None
+    return follow(value, operation, *known) if isinstance(value, Literal) else None
 
 
-def binary(unit: Unit, symbol: str, left: Number, right: Number) -> Number:
+def binary(unit: Unit, symbol: str, left: Value, right: Value) -> Numeric:
     """Apply one of `OPERATORS`."""
-    operation = OPERATORS[symbol]
-    kind = result_kind(symbol, operation, left, right)
-    if isinstance(right, Literal):
-        if isinstance(left, Literal):
-            _check_growth(symbol, left, right)
-            if folded := fold(operation, left, right):
-                return folded
-        if symbol == "**" and kind is kinds.INT and right.value < 0:
-            kind = kinds.FLOAT
+
+    def plainly(a: Value, b: Value) -> Number:
+        return _binary(unit, symbol, number(a, symbol), number(b, symbol))
+
+    result = lift(unit, plainly, left, right, promotes=True)
+    assert isinstance(result, Numeric)
+    return result
+
+
+def _binary(unit: Unit, symbol: str, left: Number, right: Number) -> Number:
+    kind = result_kind(symbol, OPERATORS[symbol], left, right)
+    if folded := fold(_within_reason(symbol), left, right):
+        return folded
+    if symbol == "**" and kind is kinds.INT and isinstance(right, Literal) and right.value < 0:
+        kind = kinds.FLOAT
+    are_ints = all(value.kind in (kinds.INT, kinds.BOOL) for value in (left, right))
+    if are_ints and symbol in ("/", "//", "%"):
+        left, right = (revealed(unit, hold(unit, value)) for value in (left, right))
+        if isinstance(right, Scalar) or right.value == 0:
+            nonzero = integers.compare(unit, "ne", operand(unit, right, kinds.INT), 0)
+            reporting.check(unit, nonzero, lambda: ["an int is divided by zero"])
+        if symbol == "/":
+            return _quotient(unit, left, right)
+    if are_ints and symbol in ("<<", ">>"):
+        right = hold(unit, right)
+        is_valid = integers.compare(unit, "ge", operand(unit, right, kinds.INT), 0)
+        reporting.check(unit, is_valid, lambda: ["an int is shifted by a negative count"])
     return apply(unit, symbol, kind, left, right)
 
 
-def _check_growth(symbol: str, left: Literal, right: Literal) -> None:
-    if not all(value.kind in (kinds.INT, kinds.BOOL) for value in (left, right)):
-        return
-    bits = max(abs(left.value) - 1, 0).bit_length()
-    growth = {
-        "**": bits * right.value,
-        "<<": bits + right.value,
-        "*": bits + right.value.bit_length(),
-    }
-    if growth.get(symbol, 0) > MAX_CONSTANT_BITS:
-        raise Refusal(
-            f"this constant has more than {MAX_CONSTANT_BITS} bits",
-            "integers in a kernel have 64 bits at most: use a smaller one, or a float",
-        )
+@functools.cache
+def _within_reason(symbol: str) -> Callable[[Any, Any], Any]:
+    """Give an operator that refuses to make a vast integer."""
+
+    def operation(left: Any, right: Any) -> Any:
+        if isinstance(left, int) and isinstance(right, int):
+            bits = max(abs(left) - 1, 0).bit_length()
+            growth = {"**": bits * right, "<<": bits + right, "*": bits + right.bit_length()}
+            if growth.get(symbol, 0) > MAX_CONSTANT_BITS:
+                raise Refusal(
+                    f"this constant has more than {MAX_CONSTANT_BITS} bits",
+                    "integers in a kernel have 64 bits at most: use a smaller one, or a float",
+                )
+        return OPERATORS[symbol](left, right)
+
+    return operation
+
+
+def _quotient(unit: Unit, left: Number, right: Number) -> Number:
+    """Divide Python's ints, which rounds once however large they are."""
+    plain = apply(unit, "/", kinds.FLOAT, left, right)
+    assert isinstance(plain, Scalar)
+    known = [value.value for value in (left, right) if isinstance(value, Literal)]
+    if not unit.target.fp64 or not all(map(fits_a_slot, known)):
+        return plain
+    if isinstance(right, Literal) and int(right.value).bit_count() == 1:
+        return plain
+    sides = [enter(unit, value, kinds.INT) for value in (left, right)]
+
+    def exactly() -> ir.Expr:
+        quotient = leave(unit, unit.call(formulas.exact_quotient, *sides), kinds.FLOAT)
+        return operand(unit, quotient, kinds.FLOAT)
+
+    values = [side.real for side in sides]
+    return Scalar(
+        kinds.FLOAT, integers.unless_rounded(unit, ir.Type.F64, values, plain.real, exactly)
+    )
 
 
 def apply(unit: Unit, symbol: str, kind: Kind, left: Number, right: Number) -> Number:
@@ -132,7 +186,7 @@ def enter(unit: Unit, value: Number, kind: Kind) -> Scalar:
 
 def leave(unit: Unit, value: Value, kind: Kind) -> Number:
     """Convert what a formula gave."""
-    assert isinstance(value, Scalar | Literal)
+    assert isinstance(value, Numeric)
     return convert(unit, value, kind)
 
 
@@ -142,14 +196,13 @@ def through(unit: Unit, formula: Func, kind: Kind, *operands: Number) -> Number:
 
 
 def library(unit: Unit, name: str, kind: Kind, *operands: Number) -> Number:
-    """Apply one of C's math functions: the target's own, or else the portable one."""
-    unit.costly += 1
-    if name == "fma" or name in unit.target.math or unit.target.interprets:
-        arguments = tuple(operand(unit, value, kind) for value in operands)
-        return outcome(unit, ir.Math(arguments[0].type, name, arguments), kind)
-    from crossqueue.language import mathlib  # Most kernels, and most targets, never need it.
-
-    return through(unit, mathlib.FUNCTIONS[name], kind, *operands)
+    """Apply one of C's math functions."""
+    unit.costly += name != "fma"
+    arguments = tuple(operand(unit, value, kind) for value in operands)
+    freedom: ir.Freedom = "fast" if unit.freedom == "fast" else ""
+    return outcome(
+        unit, ir.Math(arguments[0].type, name, arguments, freedom, unit.location()), kind
+    )
 
 
 def _complex(unit: Unit, symbol: str, left: Scalar, right: Scalar) -> Number:
@@ -220,10 +273,17 @@ UNARY: dict[str, Callable[..., Any]] = {
 }
 
 
-def unary(unit: Unit, symbol: str, value: Number) -> Number:
+def unary(unit: Unit, symbol: str, operand: Value) -> Numeric:
     """Apply one of `UNARY`."""
-    kind = result_kind(symbol, UNARY[symbol], value)
-    return fold(UNARY[symbol], value) or apply_unary(unit, symbol, kind, value)
+
+    def plainly(given: Value) -> Number:
+        value = number(given, symbol if len(symbol) == 1 else f"{symbol}()")
+        kind = result_kind(symbol, UNARY[symbol], value)
+        return fold(UNARY[symbol], value) or apply_unary(unit, symbol, kind, value)
+
+    result = lift(unit, plainly, operand)
+    assert isinstance(result, Numeric)
+    return result
 
 
 def apply_unary(unit: Unit, symbol: str, kind: Kind, value: Number) -> Number:
@@ -249,27 +309,6 @@ def parts(value: Number) -> tuple[Number, Number]:
         return Literal(kind, value.value.real), Literal(kind, value.value.imag)
     assert value.imag is not None
     return Scalar(kind, value.real), Scalar(kind, value.imag)
-
-
-def compare(unit: Unit, op: str, left: Number, right: Number) -> Number:
-    """Compare numbers by the IR's name for the operator. Integers of any types compare exactly."""
-    kind = kinds.BOOL if left.kind.weak and right.kind.weak else kinds.STRONG_BOOL
-    common = kinds.join(left.kind, right.kind)
-    if common.is_complex and op not in ("eq", "ne"):
-        raise Refusal("complex numbers have no order", "compare their abs(), .real or .imag")
-    if folded := fold(getattr(operator, op), left, right):
-        return folded
-    if left.kind.is_integral and right.kind.is_integral:
-        sides = [int(v.value) if isinstance(v, Literal) else v.real for v in (left, right)]
-        if isinstance(left, Literal) and isinstance(right, Literal):
-            return Literal(kind, kind.cls(getattr(operator, op)(*sides)))
-        return Scalar(kind, integers.compare(unit, op, *sides))
-    if not common.is_complex:
-        a, b = operand(unit, left, common), operand(unit, right, common)
-        return Scalar(kind, unit.compare(op, a, b))
-    pairs = zip(*(parts(convert(unit, value, common)) for value in (left, right)), strict=True)
-    real, imag = (scalar(unit, compare(unit, op, a, b), kind).real for a, b in pairs)
-    return Scalar(kind, unit.binary("and" if op == "eq" else "or", real, imag))
 
 
 def choose(unit: Unit, chosen: ir.Expr, kind: Kind, if_true: Number, if_false: Number) -> Scalar:

@@ -7,7 +7,7 @@ from crossqueue.compiler.frontend.conversion import hold
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.expressions import evaluate, not_indexable
 from crossqueue.compiler.frontend.unit import Unit
-from crossqueue.compiler.frontend.values import Array, Tuple, Value, describe, number
+from crossqueue.compiler.frontend.values import Array, Tuple, Value, describe, numeric
 
 
 def assign(unit: Unit, target: ast.expr, value: Value) -> None:
@@ -31,24 +31,24 @@ def assign(unit: Unit, target: ast.expr, value: Value) -> None:
     unit.ascend(outer)
 
 
-def _store(unit: Unit, element: arrays.Element, value: Value) -> None:
-    rank = len(element.view.shape)
+def _store(unit: Unit, element: Array, value: Value) -> None:
+    rank = len(element.shape)
     if rank and isinstance(value, Array):
         raise Refusal("a kernel cannot assign one array to another", "loop over the elements")
     if rank != 1 or not isinstance(value, Tuple):
-        arrays.fill(unit, element, number(value, "an array's element"))
+        arrays.fill(unit, element, numeric(value, "an array's element"))
         return
-    numbers = [number(item, "an array's element") for item in value.items]
+    numbers = [numeric(item, "an array's element") for item in value.items]
     if len(numbers) == 1:
         arrays.fill(unit, element, numbers[0])
         return
-    row = arrays.read(unit, element)
-    assert isinstance(row, Array)
-    for part, item in zip(arrays.exactly(unit, row, len(numbers), "values"), numbers, strict=True):
+    for part, item in zip(
+        arrays.exactly(unit, element, len(numbers), "values"), numbers, strict=True
+    ):
         arrays.write(unit, part, item)
 
 
-def place(unit: Unit, target: ast.Subscript, is_update: bool = False) -> arrays.Element:
+def place(unit: Unit, target: ast.Subscript, is_update: bool = False) -> Array:
     """Find the element, or the view, that is to be written."""
     outer = unit.descend(target)
     whole = evaluate(unit, target.value)

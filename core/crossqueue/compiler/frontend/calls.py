@@ -1,16 +1,20 @@
 """Finding out what a call means."""
 
 import ast
+import functools
 import inspect
+import math
 from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
 
+from crossqueue import language
 from crossqueue.compiler.frontend import foreign, functions, intrinsics, kinds, mathematics
 from crossqueue.compiler.frontend.conversion import make_tuple
 from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.unit import Unit, Variables
 from crossqueue.compiler.frontend.values import (
     Method,
@@ -30,6 +34,7 @@ _HANDLERS: dict[int, Callable[..., Value]] = {
     for table in (functions, mathematics, intrinsics, foreign)
     for function, handler in table.HANDLERS.items()
 }
+_LIFTED = frozenset(map(id, (*mathematics.HANDLERS, *functions.OF_PLAIN_NUMBERS)))
 _PURE = (np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.issubdtype, extern)
 """These are called while compiling."""
 _TEXT_METHODS = ("startswith", "endswith", "lower", "upper", "strip")
@@ -57,10 +62,33 @@ def call(
     if isinstance(function, Func):
         scope = unit.frame.scope.child((node, function))
         unit.frame.scope.outline.calls[node] = scope.outline
-        return unit.inline(function, arguments, keywords, scope)
+        return unit.helpers(unit, function, arguments, keywords, scope)
     handler = _HANDLERS.get(id(function)) or _other(function)
     assert handler is not None
+    if id(function) in _LIFTED:
+        handler = _lifted(handler, promotes=_promotes(function, len(arguments)))
     return apply(unit, _name(function), handler, arguments, keywords)
+
+
+def _lifted(handler: Callable[..., Value], *, promotes: bool) -> Callable[..., Value]:
+    """Let a translation of a function of plain numbers take mixed ones."""
+
+    @functools.wraps(handler)
+    def lifted(unit: Unit, /, *arguments: Value, **keywords: Value) -> Value:
+        def plainly(*values: Value) -> Value:
+            named = dict(zip(keywords, values[len(arguments) :], strict=True))
+            return handler(unit, *values[: len(arguments)], **named)
+
+        return lift(unit, plainly, *arguments, *keywords.values(), promotes=promotes)
+
+    return lifted
+
+
+def _promotes(function: object, count: int) -> bool:
+    is_of_math = getattr(function, "__module__", "") == "math" and function is not math.ldexp
+    return function is language.fma or (
+        count == 2 and (is_of_math or isinstance(function, np.ufunc))
+    )
 
 
 def apply(
@@ -71,7 +99,7 @@ def apply(
     keywords: Variables,
 ) -> _Result:
     """Call a function's translation, whose parameters after the unit are the function's own."""
-    code = handler.__code__
+    code = getattr(handler, "__wrapped__", handler).__code__
     if keywords or len(arguments) + 1 != code.co_argcount:
         try:
             inspect.signature(handler).bind(unit, *arguments, **keywords)

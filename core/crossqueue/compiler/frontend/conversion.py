@@ -1,30 +1,40 @@
 """Changing a number's type, and holding values so that they can be used more than once."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from crossqueue.compiler import ir
+from crossqueue.compiler.builder import BOOL, I64, YES, negation, wrapped
 from crossqueue.compiler.compiled import Limit
-from crossqueue.compiler.frontend import kinds
-from crossqueue.compiler.frontend.builder import BOOL, wrapped
-from crossqueue.compiler.frontend.diagnostics import ConstantOverflowError, Refusal
-from crossqueue.compiler.frontend.kinds import RANGES, Kind
+from crossqueue.compiler.frontend import kinds, reporting
+from crossqueue.compiler.frontend.diagnostics import Misfit, Refusal
+from crossqueue.compiler.frontend.hiding import Changing, follow
+from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     FALSE,
     TRUE,
     Array,
+    Case,
     Literal,
+    Mixed,
     Number,
+    Numeric,
+    Plain,
     Scalar,
     Static,
     Tuple,
     Value,
     describe,
+    identity,
+    number,
     remedy_for,
 )
+from crossqueue.compiler.ranges import LIMITS
 
 Held = TypeVar("Held", bound=Value)
 
@@ -44,8 +54,58 @@ def make_tuple(unit: Unit, items: list[Value], cls: Any = tuple) -> Tuple:
     return Tuple(tuple(hold(unit, item) for item in items), cls)
 
 
-def convert(unit: Unit, value: Number, kind: Kind) -> Number:
+def cases(unit: Unit, value: Plain | Mixed) -> list[Case]:
+    """List what a value may be, with the main case last."""
+    if not isinstance(value, Mixed):
+        return [Case(YES, value)]
+    is_main: ir.Expr = YES
+    for case in value.others:
+        is_main = unit.binary("and", is_main, negation(case.when))
+    return [*value.others, Case(is_main, value.main)]
+
+
+def common_kind(value: Numeric) -> Kind:
+    """Give the kind that a number's cases promote to, for what must have one type."""
+    each = (
+        [value.main, *(case.value for case in value.others)]
+        if isinstance(value, Mixed)
+        else [value]
+    )
+    found = [number.kind for number in each if not isinstance(number, Static)]
+    if not found:
+        raise Refusal("this takes a number, not a class", remedy_for(value))
+    return functools.reduce(kinds.join, found)
+
+
+def _collapse(unit: Unit, value: Mixed, kind: Kind, change: Callable[[Any], Number]) -> Scalar:
+    """Turn each case into a number of one kind, by steps that are safe to take for all of them."""
+    result = scalar(unit, change(value.main), kind)
+    for when, case in value.others:
+        changed = reporting.attempted(unit, lambda: scalar(unit, change(case), kind))  # noqa: B023
+        if isinstance(changed, Refusal):
+            reporting.refuse_when(unit, when, changed)
+        elif not (value.has_image and _acts_as_image(unit, case, value.main, change)):
+            imag = changed.imag and result.imag and unit.select(when, changed.imag, result.imag)
+            result = Scalar(kind, unit.select(when, changed.real, result.real), imag)
+    return result
+
+
+def _acts_as_image(unit: Unit, case: Plain, main: Plain, change: Callable[[Any], Number]) -> bool:
+    assert isinstance(main, Scalar)
+    if not isinstance(case, Literal):
+        return change(main) is main
+    own, imaged = change(case), change(convert(unit, case, main.kind))
+    return (
+        isinstance(own, Literal)
+        and isinstance(imaged, Literal)
+        and identity(own) == identity(imaged)
+    )
+
+
+def convert(unit: Unit, value: Numeric, kind: Kind) -> Number:
     """Convert a number as `kind(value)` would. What is known while compiling stays so."""
+    if isinstance(value, Mixed):
+        return _collapse(unit, value, kind, lambda case: convert(unit, number(case, "this"), kind))
     if value.kind is kind:
         return value
     if value.kind.is_complex and not kind.is_complex:
@@ -55,10 +115,16 @@ def convert(unit: Unit, value: Number, kind: Kind) -> Number:
             f"{describe(value)} cannot become a {kind}", "take its .real, its .imag or its abs()"
         )
     if isinstance(value, Literal):
-        return Literal(kind, _convert_constant(value, kind))
-    type = unit.type_of(kind)
+        conversion = _constant_conversion(value.kind, kind)
+        return follow(Literal(kind, conversion(value.present)), conversion, value)
     if value.kind is kinds.INT and kind.is_integer:
-        limit(unit, value, *RANGES[type], kind)
+        limit(unit, value, *LIMITS[kind.type], kind)
+    return recast(unit, value, kind)
+
+
+def recast(unit: Unit, value: Scalar, kind: Kind) -> Scalar:
+    """Convert a run-time number to a kind that has as many parts or more."""
+    type = unit.type_of(kind)
     real = unit.cast(type, value.real)
     if not kind.is_complex:
         return Scalar(kind, real)
@@ -70,16 +136,21 @@ def limit(unit: Unit, value: Scalar, low: int, high: int, kind: Kind) -> None:
     if not isinstance(value.real, ir.Slot) or value.real.index not in unit.parameters:
         return
     slot = value.real.index
-    earlier = unit.limits.get(slot) or Limit(slot, *RANGES[ir.Type.I64], "", "")
+    earlier = unit.limits.get(slot) or Limit(slot, *LIMITS[ir.Type.I64], "", "")
     if low > earlier.low or high < earlier.high:
         low, high = max(low, earlier.low), min(high, earlier.high)
         unit.limits[slot] = Limit(slot, low, high, unit.parameters[slot], kind.name)
 
 
+@functools.cache
+def _constant_conversion(source: Kind, kind: Kind) -> Callable[[Any], Any]:
+    return lambda value: _convert_constant(Literal(source, value), kind)
+
+
 def _convert_constant(literal: Literal, kind: Kind) -> Any:
     value = literal.value
     if kind.is_integer:
-        low, high = RANGES[kind.type]
+        low, high = LIMITS[kind.type]
         if literal.kind.is_float:
             real = float(value)
             value = 0 if math.isnan(real) else int(min(max(real, low), high))
@@ -94,21 +165,31 @@ def _convert_constant(literal: Literal, kind: Kind) -> Any:
 
 
 def _misfit(literal: Literal, kind: Kind) -> Refusal:
-    return Refusal(
+    return Misfit(
         f"{describe(literal)} does not fit {kind.name}, which it is used as",
         "cast it, or the value that it meets, to a type that holds it, as in np.uint64(v)",
-        ConstantOverflowError,
+        literal.value,
+        kind.name,
     )
 
 
-def scalar(unit: Unit, value: Number, kind: Kind) -> Scalar:
+def revealed(unit: Unit, value: Held) -> Held:
+    """Give a literal that keeps changing as the run-time number that it is, so as not to pin it."""
+    if isinstance(value, Changing) and (
+        parts := unit.hiding.parts(value, unit.type_of(value.kind))
+    ):
+        return cast(Held, Scalar(value.kind, *parts))
+    return value
+
+
+def scalar(unit: Unit, value: Numeric, kind: Kind) -> Scalar:
     """Convert a number, and give its expressions even if it is known while compiling."""
-    value = convert(unit, value, kind)
+    value = revealed(unit, convert(unit, value, kind))
     if isinstance(value, Scalar):
         return value
     type = unit.type_of(kind)
     if kind.is_integral:
-        if not RANGES[type][0] <= int(value.value) <= RANGES[type][1]:
+        if not LIMITS[type][0] <= int(value.value) <= LIMITS[type][1]:
             raise _misfit(value, kind)
         return Scalar(kind, wrapped(type, int(value.value)))
     parts = [value.value.real, value.value.imag] if kind.is_complex else [value.value]
@@ -141,6 +222,14 @@ def working(kind: Kind) -> Kind:
 def truth(unit: Unit, value: Value) -> Number:
     """Give `bool(value)`."""
     match value:
+        case Mixed():
+            return _collapse(unit, value, kinds.BOOL, lambda case: truth(unit, case))
+        case Changing():
+            return (
+                TRUE
+                if follow(Literal(kinds.BOOL, bool(value.present)), bool, value).value
+                else FALSE
+            )
         case Scalar():
             nonzero = _nonzero(unit, value.real)
             if value.imag:
@@ -169,12 +258,41 @@ def condition(unit: Unit, value: Value) -> ir.Expr:
     return scalar(unit, truth(unit, value), kinds.BOOL).real
 
 
-def index(unit: Unit, value: Value, what: str) -> ir.Expr:
-    """Give the int64 for a value that must be an integer."""
+def whole(unit: Unit, value: Value, what: str) -> ir.Expr:
+    """Give the int64, or if need be the uint64, for a value that must be an integer."""
     if isinstance(value, Scalar | Literal):
         if value.kind.is_integer or (value.kind is kinds.BOOL and what != "an index"):
-            return scalar(unit, value, kinds.INT).real
+            value = revealed(unit, value)
+            high = int(value.value) if isinstance(value, Literal) else unit.bounds(value.real)[1]
+            return scalar(
+                unit, value, kinds.of_type(ir.Type.U64) if high >= 2**63 else kinds.INT
+            ).real
         remedy = "convert it with int(v), and divide integers with // in place of /"
     else:
         remedy = remedy_for(value)
     raise Refusal(f"{what} must be an integer, not {describe(value)}", remedy)
+
+
+def index(unit: Unit, value: Value, what: str) -> ir.Expr:
+    """Give the int64 that is nearest to a value that must be an integer."""
+    return scalar(unit, _nearest(unit, value, what), kinds.INT).real
+
+
+def _nearest(unit: Unit, value: Value, what: str) -> Number:
+    low, high = LIMITS[I64]
+    if isinstance(value, Mixed):
+        # Only the other cases can be refused at run time.
+        if isinstance(value.main, Scalar) and not value.main.kind.is_integer:
+            *others, last = sorted(
+                cases(unit, value),
+                key=lambda c: not isinstance(c.value, Static) and c.value.kind.is_integer,
+            )
+            value = Mixed(last.value, tuple(others))
+        return _collapse(unit, value, kinds.INT, lambda case: _nearest(unit, case, what))
+    value = revealed(unit, value)
+    if isinstance(value, Literal) and value.kind.is_integer:
+        return Literal(kinds.INT, min(max(int(value.value), low), high))
+    exact = whole(unit, value, what)
+    if exact.type is not I64:
+        exact = unit.cast(I64, unit.binary("min", exact, ir.Const(exact.type, high)))
+    return Scalar(kinds.INT, exact)

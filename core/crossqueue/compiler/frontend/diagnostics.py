@@ -30,6 +30,19 @@ class Refusal(Exception):
         self.error = error
 
 
+class TooLarge(Refusal):
+    """The kernel passes a limit of size, whichever path is taken."""
+
+
+class Misfit(Refusal):
+    """A constant does not fit a type."""
+
+    def __init__(self, problem: str, remedy: str, value: object, dtype: str) -> None:
+        super().__init__(problem, remedy, ConstantOverflowError)
+        self.value = value
+        self.dtype = dtype
+
+
 class SourceLocation(NamedTuple):
     """A node of a function's source."""
 

@@ -5,11 +5,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from crossqueue.compiler import ir
+from crossqueue.compiler.builder import negation
 from crossqueue.compiler.frontend import (
     arithmetic,
     arrays,
     calls,
+    comparison,
     kinds,
     members,
     merging,
@@ -18,11 +19,10 @@ from crossqueue.compiler.frontend import (
     tuples,
     unsupported,
 )
-from crossqueue.compiler.frontend.builder import negation
-from crossqueue.compiler.frontend.conversion import condition, hold, make_tuple, truth
+from crossqueue.compiler.frontend.conversion import condition, hold, make_tuple, revealed, truth
 from crossqueue.compiler.frontend.diagnostics import Refusal
-from crossqueue.compiler.frontend.merging import RESULT
-from crossqueue.compiler.frontend.unit import Edge, Unit, Unreached, Variables
+from crossqueue.compiler.frontend.lifting import lift
+from crossqueue.compiler.frontend.unit import Unit, Variables
 from crossqueue.compiler.frontend.values import (
     FALSE,
     MAX_TEXT,
@@ -30,7 +30,9 @@ from crossqueue.compiler.frontend.values import (
     TRUE,
     Array,
     Literal,
+    Mixed,
     Number,
+    Numeric,
     Scalar,
     Slice,
     Static,
@@ -42,7 +44,6 @@ from crossqueue.compiler.frontend.values import (
     is_known,
     is_none,
     is_number,
-    number,
     oversized_text,
     python_object,
     remedy_for,
@@ -81,10 +82,8 @@ def _note_value(unit: Unit, node: ast.expr, value: Value) -> None:
     outline = unit.frame.scope.outline
     if is_known(value):
         outline.values[node] = python_object(value, "this")
-        return
-    outline.values.pop(node, None)
-    if isinstance(value, Tuple):
-        outline.negatives[node] = tuple(map(arrays.counts_from_end, value.items))
+    else:
+        outline.values.pop(node, None)
 
 
 def test(unit: Unit, node: ast.expr) -> Number:
@@ -108,46 +107,20 @@ def _test_all(unit: Unit, nodes: Sequence[ast.expr], is_and: bool) -> Number:
             result = test(unit, node)
             continue
         going_on = result.real if is_and else negation(result.real)
-        chosen = _choose(unit, going_on, functools.partial(test, unit, node), lambda: deciding)
+        chosen = merging.choose(
+            unit, going_on, functools.partial(test, unit, node), lambda: deciding
+        )
         result = truth(unit, chosen)
     return result
-
-
-def _choose(unit: Unit, chosen: ir.Expr, if_true: _Operand, if_false: _Operand) -> Value:
-    """Evaluate one of two operands, or both if that is safe and cheap."""
-    costly = unit.costly
-    bodies: tuple[list[ir.Stmt], ...] = [], []
-    edges = []
-    frame, depth, node = unit.frame, unit.depth, unit.frame.node
-    optional = frame.optional
-    for body, operand in zip(bodies, (if_true, if_false), strict=True):
-        frame.optional = optional + 1
-        try:
-            with unit.inside(body):
-                edges.append(Edge({RESULT: hold(unit, operand())}, body))
-        except Unreached:
-            unit.depth, frame.node = depth, node
-    frame.optional = optional
-    if len(edges) == 2 and unit.costly == costly:
-        unit.body += bodies[0] + bodies[1]
-        values = (edge.variables[RESULT] for edge in edges)
-        result = merging.either(unit, unit.hold(chosen), *values)
-    else:
-        unit.emit(ir.If(chosen, *bodies))
-        if not edges:
-            raise Unreached
-        result = merging.merge(unit, edges, [RESULT])[RESULT]
-    return merging.usable(result, "this expression")
 
 
 def _conditional(unit: Unit, node: ast.IfExp) -> Value:
     holds = test(unit, node.test)
     if isinstance(holds, Literal):
         return evaluate(unit, node.body if holds.value else node.orelse)
-    value = _choose(
+    return merging.choose(
         unit, holds.real, lambda: evaluate(unit, node.body), lambda: evaluate(unit, node.orelse)
     )
-    return merging.note_result(unit, node, value)
 
 
 def _short_circuit(unit: Unit, first: Value, second: _Operand, is_and: bool) -> Value:
@@ -159,7 +132,7 @@ def _short_circuit(unit: Unit, first: Value, second: _Operand, is_and: bool) -> 
         value = second() if holds.value == is_and else first
     else:
         going_on = holds.real if is_and else negation(holds.real)
-        value = merging.note_result(unit, node, _choose(unit, going_on, second, lambda: first))
+        value = merging.choose(unit, going_on, second, lambda: first)
     unit.ascend(node)
     return value
 
@@ -188,9 +161,12 @@ def _comparison(unit: Unit, node: ast.Compare) -> Value:
     return rest(0, evaluate(unit, node.left))
 
 
-def _compare(unit: Unit, op: ast.cmpop, left: Value, right: Value) -> Number:
+def _compare(unit: Unit, op: ast.cmpop, left: Value, right: Value) -> Value:
     if type(op) in _COMPARISONS and is_number(left) and is_number(right):
-        return arithmetic.compare(unit, _COMPARISONS[type(op)], left, right)
+        return comparison.compare(unit, _COMPARISONS[type(op)], left, right)
+    if Mixed in (type(left), type(right)) and not isinstance(op, ast.In | ast.NotIn):
+        promotes = type(op) in _COMPARISONS
+        return lift(unit, functools.partial(_compare, unit, op), left, right, promotes=promotes)
     if isinstance(op, ast.Eq | ast.NotEq):
         holds = tuples.equal(unit, left, right)
     elif isinstance(op, ast.In | ast.NotIn):
@@ -217,8 +193,8 @@ def _identical(left: Value, right: Value) -> bool:
     )
 
 
-def _negate(unit: Unit, holds: Number) -> Number:
-    if isinstance(holds, Literal):
+def _negate(unit: Unit, holds: Numeric) -> Number:
+    if isinstance(holds := truth(unit, holds), Literal):
         return FALSE if holds.value else TRUE
     return Scalar(kinds.BOOL, negation(condition(unit, holds)))
 
@@ -226,8 +202,7 @@ def _negate(unit: Unit, holds: Number) -> Number:
 def _unary(unit: Unit, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         return _negate(unit, test(unit, node.operand))
-    symbol = SYMBOLS[type(node.op)]
-    return arithmetic.unary(unit, symbol, number(evaluate(unit, node.operand), symbol))
+    return arithmetic.unary(unit, SYMBOLS[type(node.op)], evaluate(unit, node.operand))
 
 
 def _binary(unit: Unit, node: ast.BinOp) -> Value:
@@ -249,7 +224,7 @@ def _binary(unit: Unit, node: ast.BinOp) -> Value:
 def operate(unit: Unit, op: ast.operator, left: Value, right: Value) -> Value:
     """Apply a binary operator."""
     symbol = SYMBOLS[type(op)]
-    if symbol != "@" and is_number(left) and is_number(right):
+    if symbol != "@" and isinstance(left, Numeric) and isinstance(right, Numeric):
         return arithmetic.binary(unit, symbol, left, right)
     return tuples.operate(symbol, left, right)
 
@@ -279,7 +254,7 @@ def _subscript(unit: Unit, node: ast.Subscript) -> Value:
 
 def not_indexable(value: Value) -> Refusal:
     remedy = remedy_for(value)
-    if is_number(value):
+    if isinstance(value, Numeric):
         remedy = "check the order of the arguments, and the number of indices"
     return Refusal(f"{describe(value)} cannot be indexed", remedy)
 
@@ -322,7 +297,7 @@ def _formatted(unit: Unit, node: ast.JoinedStr) -> Value:
         if not isinstance(part, ast.FormattedValue):
             pieces.append((evaluate(unit, part), "", ""))
             continue
-        value = hold(unit, evaluate(unit, part.value))
+        value = revealed(unit, hold(unit, evaluate(unit, part.value)))
         layout = evaluate(unit, part.format_spec) if part.format_spec else Static("")
         conversion = chr(part.conversion) if part.conversion > 0 else ""
         pieces.append((value, conversion, python_object(layout, "a format")))

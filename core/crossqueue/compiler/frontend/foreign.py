@@ -5,7 +5,7 @@ from typing import Any
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.frontend import arrays, kinds
-from crossqueue.compiler.frontend.conversion import scalar
+from crossqueue.compiler.frontend.conversion import common_kind, scalar
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.functions import kind_named
 from crossqueue.compiler.frontend.kinds import Kind
@@ -18,7 +18,7 @@ from crossqueue.compiler.frontend.values import (
     Value,
     describe,
     is_none,
-    number,
+    numeric,
     python_object,
 )
 from crossqueue.language.targeting import Extern, asm
@@ -68,8 +68,8 @@ def _real(kind: Kind) -> Kind:
 
 
 def _number(unit: Unit, value: Value, kind: Kind | None) -> ir.Expr:
-    given = number(value, "this argument of native code")
-    return unit.hold(scalar(unit, given, _real(kind or given.kind)).real)
+    given = numeric(value, "this argument of native code")
+    return unit.hold(scalar(unit, given, _real(kind or common_kind(given))).real)
 
 
 def _address(unit: Unit, value: Value) -> _Argument:
@@ -84,8 +84,6 @@ def _address(unit: Unit, value: Value) -> _Argument:
             "make the call in each branch",
         )
     (memory,) = value.memories
-    unit.reads.add(memory.slot)
-    unit.writes.add(memory.slot)
     return memory, arrays.part_offsets(unit, value)[0]
 
 
@@ -97,7 +95,7 @@ def _emit(
     result: Kind | None,
     arguments: Sequence[_Argument],
 ) -> Value:
-    place = unit.places()[-1]
+    place = unit.location()
     var = unit.variable(unit.type_of(result), kind) if result else None
     unit.emit(
         ir.Foreign(var, kind, text, tuple(arguments), constraints, str(place), place.excerpt())

@@ -1,5 +1,7 @@
 """Python's builtin functions, casts, and the primitives of the language's own libraries."""
 
+import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -8,14 +10,23 @@ from typing import Any
 import numpy as np
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend import arithmetic, kinds, merging, reporting, tuples
-from crossqueue.compiler.frontend.builder import wrapped
+from crossqueue.compiler.builder import wrapped
+from crossqueue.compiler.frontend import (
+    arithmetic,
+    comparison,
+    kinds,
+    merging,
+    mixtures,
+    reporting,
+    tuples,
+)
 from crossqueue.compiler.frontend.conversion import (
     condition,
     convert,
     hold,
     make_tuple,
     operand,
+    revealed,
     scalar,
     truth,
 )
@@ -27,6 +38,7 @@ from crossqueue.compiler.frontend.values import (
     NONE,
     Array,
     Literal,
+    Mixed,
     Number,
     Scalar,
     Static,
@@ -37,12 +49,13 @@ from crossqueue.compiler.frontend.values import (
     integer,
     is_none,
     number,
+    numeric,
     python_object,
     remedy_for,
 )
 from crossqueue.dtypes import as_dtype
 from crossqueue.errors import ArgumentError
-from crossqueue.language import primitives
+from crossqueue.language import formulas, primitives
 
 _ZERO = Literal(kinds.INT, 0)
 
@@ -66,8 +79,8 @@ def cast_to(kind: Kind) -> Callable[..., Value]:
             except (ValueError, OverflowError) as error:
                 raise Refusal(str(error), "write the number itself") from None
         if kind is kinds.INT and isinstance(value, Literal) and value.kind.is_integral:
-            return Literal(kind, int(value.value))
-        return convert(unit, number(value, f"{kind}()"), kind)
+            return arithmetic.fold(int, value) or value
+        return convert(unit, numeric(value, f"{kind}()"), kind)
 
     return cast
 
@@ -75,7 +88,7 @@ def cast_to(kind: Kind) -> Callable[..., Value]:
 def _complex(unit: Unit, real: Value = _ZERO, imag: Value | None = None) -> Value:
     if imag is None:
         return cast_to(kinds.COMPLEX)(unit, real)
-    a, b = (convert(unit, number(part, "complex()"), kinds.FLOAT) for part in (real, imag))
+    a, b = (convert(unit, numeric(part, "complex()"), kinds.FLOAT) for part in (real, imag))
     parts = (scalar(unit, part, kinds.FLOAT).real for part in (a, b))
     return arithmetic.fold(complex, a, b) or Scalar(kinds.COMPLEX, *parts)
 
@@ -131,56 +144,65 @@ def _extreme(name: str, better: str) -> Callable[..., Value]:
         values = (first, *others) if others else _items(first, name)
         if not values:
             raise Refusal(f"{name}() has an empty tuple", "give it at least one number")
-        best, *rest = (number(value, f"{name}()") for value in values)
+        best: Value
+        best, *rest = (numeric(value, f"{name}()") for value in values)
         for other in rest:
-            kind = kinds.join(best.kind, other.kind)
             best, other = hold(unit, best), hold(unit, other)
-            wins = arithmetic.compare(unit, better, other, best)
-            if isinstance(wins, Literal):
+            wins = comparison.compare(unit, better, other, best)
+            if type(wins) is Literal:
                 best = other if wins.value else best
-            elif kind.is_integer and all(_fits(unit, value, kind) for value in (best, other)):
-                a, b = operand(unit, best, kind), operand(unit, other, kind)
-                best = Scalar(kind, unit.binary(name, a, b))
-            else:
-                best = arithmetic.choose(unit, wins.real, kind, other, best)
-        return merging.note_result(unit, unit.frame.node, best)
+                continue
+            chosen = merging.either(
+                unit, unit.hold(scalar(unit, wins, kinds.BOOL).real), other, best
+            )
+            best = _as_one_step(unit, name, chosen, best, other)
+        return best
 
     return extreme
 
 
-def _fits(unit: Unit, value: Number, kind: Kind) -> bool:
-    return isinstance(value, Literal) or unit.fits(value.real, kind.type)
+def _as_one_step(unit: Unit, name: str, chosen: Value, *sides: Value) -> Value:
+    """Give the lesser or the greater of two integers in a form that range analysis can bound."""
+    main = chosen.main if isinstance(chosen, Mixed) and chosen.has_image else chosen
+    if not (isinstance(main, Scalar) and main.kind.is_integer):
+        return chosen
+    parts = []
+    for side in sides:
+        for case in mixtures.alternatives(revealed(unit, side)):
+            if isinstance(case, Scalar) and not unit.fits(case.real, main.kind.type):
+                return chosen
+        parts.append(scalar(unit, numeric(side, name), main.kind).real)
+    step = hold(unit, Scalar(main.kind, unit.binary(name, parts[0], parts[1])))
+    return dataclasses.replace(chosen, main=step) if isinstance(chosen, Mixed) else step
 
 
 def _total(name: str, symbol: str, identity: int) -> Callable[..., Value]:
     first = constant(identity)
 
     def fold(unit: Unit, values: Value, /, start: Value = first) -> Value:
-        total = number(start, f"{name}()")
+        total = numeric(start, f"{name}()")
         for value in _items(values, name):
-            total = hold(unit, arithmetic.binary(unit, symbol, total, number(value, f"{name}()")))
+            total = hold(unit, arithmetic.binary(unit, symbol, total, numeric(value, f"{name}()")))
         return total
 
     return fold
 
 
 def _operator(symbol: str) -> Callable[..., Value]:
-    return lambda unit, a, b, /: arithmetic.binary(
-        unit, symbol, number(a, symbol), number(b, symbol)
-    )
+    return lambda unit, a, b, /: arithmetic.binary(unit, symbol, a, b)
 
 
 def _comparison(op: str) -> Callable[..., Value]:
-    return lambda unit, a, b, /: arithmetic.compare(unit, op, number(a, op), number(b, op))
+    return lambda unit, a, b, /: comparison.compare(unit, op, a, b)
 
 
 def _divmod(unit: Unit, x: Value, y: Value, /) -> Value:
-    a, b = (hold(unit, number(value, "divmod()")) for value in (x, y))
+    a, b = (hold(unit, numeric(value, "divmod()")) for value in (x, y))
     return make_tuple(unit, [arithmetic.binary(unit, symbol, a, b) for symbol in ("//", "%")])
 
 
 def _pow(unit: Unit, base: Value, exp: Value) -> Value:
-    return arithmetic.binary(unit, "**", number(base, "pow()"), number(exp, "pow()"))
+    return arithmetic.binary(unit, "**", numeric(base, "pow()"), numeric(exp, "pow()"))
 
 
 def _print(
@@ -189,7 +211,7 @@ def _print(
     between, last = (_text(sep, " "), _text(end, "\n"))
     message: reporting.Message = []
     for position, value in enumerate(values):
-        message += [between if position else "", *reporting.show(value)]
+        message += [between if position else "", *reporting.show(revealed(unit, value))]
     reporting.write(unit, [*message, last])
     return NONE
 
@@ -226,7 +248,7 @@ def bitcast(unit: Unit, value: Value, dtype: Value) -> Value:
 
 
 def _wrap(unit: Unit, value: Value, dtype: Value) -> Value:
-    whole, kind = number(value, "this"), kind_named(dtype)
+    whole, kind = revealed(unit, number(value, "this")), kind_named(dtype)
     if not whole.kind.is_integral:
         raise Refusal(f"this takes an integer, not {describe(whole)}", "convert it with int(v)")
     if isinstance(whole, Literal):
@@ -248,9 +270,15 @@ def _mulhi(unit: Unit, left: Number, right: Number) -> Value:
     return Scalar(kind, unit.binary("mulhi", operand(unit, left, kind), operand(unit, right, kind)))
 
 
-def _fma(unit: Unit, left: Number, right: Number, addend: Number) -> Value:
-    kind = kinds.join(kinds.join(left.kind, right.kind), kinds.join(addend.kind, kinds.FLOAT))
-    return arithmetic.library(unit, "fma", kind.strong, left, right, addend)
+def _fma(unit: Unit, a: Value, b: Value, c: Value) -> Value:
+    operands = [number(value, "fma()") for value in (a, b, c)]
+    kind = functools.reduce(kinds.join, [value.kind for value in operands] + [kinds.FLOAT])
+    if kind.is_complex:
+        raise Refusal("fma() takes no complex number", "write a * b + c")
+    if kind.is_half:
+        numbers = (arithmetic.enter(unit, value, kind) for value in operands)
+        return arithmetic.leave(unit, unit.call(formulas.half_fma, *numbers), kind)
+    return arithmetic.library(unit, "fma", kind, *operands)
 
 
 HANDLERS: dict[Any, Callable[..., Value]] = {
@@ -262,7 +290,7 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     len: _len,
     type: _type,
     isinstance: _isinstance,
-    abs: lambda unit, value, /: arithmetic.unary(unit, "abs", number(value, "abs()")),
+    abs: lambda unit, value, /: arithmetic.unary(unit, "abs", value),
     min: _extreme("min", "lt"),
     max: _extreme("max", "gt"),
     sum: _total("sum", "+", 0),
@@ -281,3 +309,13 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     primitives.mulhi: _mulhi,
     primitives.fma: _fma,
 }
+
+OF_PLAIN_NUMBERS = (
+    type,
+    isinstance,
+    primitives.bitcast,
+    primitives.wrap,
+    primitives.select,
+    primitives.fma,
+)
+"""Those whose translations take no mixed number."""

@@ -1,90 +1,76 @@
 """Division, shifts and comparisons of integers, where Python and the machine disagree."""
 
+from collections.abc import Callable
 from typing import Any
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend.builder import BOOL, I64, ONE, ZERO, IrBuilder
-from crossqueue.compiler.frontend.kinds import RANGES
+from crossqueue.compiler.builder import BOOL, I64, NO, ONE, ZERO, IrBuilder
+from crossqueue.compiler.ranges import LIMITS
 
-U32 = ir.Type.U32
 U64 = ir.Type.U64
-_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+EXACT_UP_TO = {ir.Type.F32: 2**24, ir.Type.F64: 2**53}
+MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def divide(builder: IrBuilder, left: ir.Expr, right: ir.Expr, remainder: bool) -> ir.Expr:
     """Give `left // right` or `left % right`, which are 0 for a divisor of 0."""
-    type = left.type
-    zero, one = ir.Const(type, 0), ir.Const(type, 1)
-    low, high = builder.bounds(right)
-    if low == high and low & (low - 1) == 0:
-        if low == 0:
-            return zero
-        if remainder:
-            return builder.binary("and", left, ir.Const(type, low - 1))
-        return builder.binary("shr", left, ir.Const(type, low.bit_length() - 1))
-
-    builder.costly += 1
-    left, right = builder.hold(left), builder.hold(right)
-    # The machine traps on 0, and on the least integer over -1. Both are divided by 1 instead.
-    by_zero = builder.hold(builder.compare("eq", right, zero))
-    if low >= 0:
-        divisor = builder.hold(right if low else builder.binary("max", right, one))
-        value = _divide_by_positive(builder, left, divisor, remainder)
-        return value if remainder else builder.select(by_zero, zero, value)
-
-    by_minus_one = builder.hold(builder.compare("eq", right, ir.Const(type, -1)))
-    divisor = builder.hold(builder.select(builder.binary("or", by_zero, by_minus_one), one, right))
-    rest = builder.hold(builder.binary("rem", left, divisor))
-    signs_differ = builder.compare("lt", builder.binary("xor", rest, divisor), zero)
-    rounded_up = builder.binary("and", builder.compare("ne", rest, zero), signs_differ)
-    if remainder:
-        return builder.select(rounded_up, builder.binary("add", rest, divisor), rest)
-    quotient = builder.binary("div", left, divisor)
-    floored = builder.binary("sub", quotient, builder.cast(type, rounded_up))
-    negated = builder.unary("neg", left)
-    return builder.select(by_zero, zero, builder.select(by_minus_one, negated, floored))
+    builder.costly += not (isinstance(right, ir.Const) and int(right.value).bit_count() == 1)
+    return builder.binary("mod" if remainder else "floordiv", left, right)
 
 
-def _divide_by_positive(
-    builder: IrBuilder, left: ir.Expr, right: ir.Expr, remainder: bool
+def unless_rounded(
+    builder: IrBuilder,
+    type: ir.Type,
+    values: list[ir.Expr],
+    usual: ir.Expr,
+    careful: Callable[[], ir.Expr],
 ) -> ir.Expr:
-    type = left.type
-    op = "rem" if remainder else "div"
-    low, high = builder.bounds(left)
-    if low >= 0:
-        return _narrowly(builder, op, left, right)
-    # For a negative n, n // d is ~(~n // d), and n % d is d + ~(~n % d).
-    sign = builder.hold(builder.binary("shr", left, ir.Const(type, type.bits - 1)))
-    folded = builder.bounded(ir.Binary(type, "xor", left, sign), 0, max(~low, high))
-    unfolded = builder.binary("xor", _narrowly(builder, op, folded, right), sign)
-    if not remainder:
-        return builder.bounded(unfolded, low, max(high, 0))
-    rest = ir.Binary(type, "add", unfolded, builder.binary("and", right, sign))
-    return builder.bounded(rest, 0, builder.bounds(right)[1] - 1)
-
-
-def _narrowly(builder: IrBuilder, op: str, left: ir.Expr, right: ir.Expr) -> ir.Expr:
-    """Divide numbers that are not negative, in 32 bits if they fit: that is much faster."""
-    if left.type in (I64, U64) and builder.fits(left, U32) and builder.fits(right, U32):
-        narrow = builder.binary(op, builder.cast(U32, left), builder.cast(U32, right))
-        return builder.cast(left.type, narrow)
-    return builder.binary(op, left, right)
+    """Give `usual` if a float type holds some int64 values exactly, and else take more care."""
+    is_large: ir.Expr = NO
+    for value in values:
+        for op, limit in (("gt", EXACT_UP_TO[type]), ("lt", -EXACT_UP_TO[type])):
+            is_large = builder.binary("or", is_large, compare(builder, op, value, limit))
+    if is_large == NO:
+        return usual
+    result = builder.variable(usual.type)
+    with builder.inside([]) as body:
+        exact = careful()
+    builder.emit(
+        ir.If(is_large, [*body, ir.Assign(result, exact)], [ir.Assign(result, usual)], rare=True)
+    )
+    return result
 
 
 def count_steps(builder: IrBuilder, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
-    """Give `len(range(start, stop, step))` for held int64 values, or 0 if the step is 0."""
-    rising = builder.hold(builder.compare("gt", step, ZERO))
-    low = builder.hold(builder.select(rising, start, stop))
-    high = builder.hold(builder.select(rising, stop, start))
-    # Without a sign, no distance is too long. It is used only where it is not negative.
-    distance = builder.binary("sub", builder.binary("sub", high, low), ONE)
-    longest = max(builder.bounds(high)[1] - builder.bounds(low)[0] - 1, 0)
-    unsigned = builder.bounded(ir.Cast(U64, distance), 0, longest)
-    stride = builder.cast(U64, builder.unary("abs", step))
-    later = builder.cast(I64, divide(builder, unsigned, stride, remainder=False))
+    """Give `len(range(start, stop, step))` for held 64-bit values, or 0 if the step is 0."""
+    rising, falling = (builder.hold(compare(builder, op, step, 0)) for op in ("gt", "lt"))
     some = builder.binary(
-        "and", builder.compare("lt", low, high), builder.compare("ne", step, ZERO)
+        "or",
+        builder.binary("and", rising, compare(builder, "lt", start, stop)),
+        builder.binary("and", falling, compare(builder, "gt", start, stop)),
     )
+    (a, b), (c, d) = builder.bounds(start), builder.bounds(stop)
+    longest = max(0 if rising == NO else d - a, 0 if falling == NO else b - c, 1)
+    start, stop = builder.cast(I64, start), builder.cast(I64, stop)
+    distance = builder.hold(
+        builder.select(
+            rising, builder.binary("sub", stop, start), builder.binary("sub", start, stop)
+        )
+    )
+    if (
+        longest < 2**63
+        and builder.bounds(step) in ((1, 1), (-1, -1))
+        and builder.bounds(distance) != LIMITS[I64]
+    ):
+        return builder.binary("max", distance, ZERO)
+    # Without a sign, no distance is too long.
+    spare = builder.select(some, builder.binary("sub", distance, ONE), ZERO)
+    if longest < 2**63:
+        spare = ir.Within(spare, ZERO, ir.Const(I64, longest - 1))
+    stride = builder.cast(U64, builder.unary("abs", step))
+    later = divide(builder, builder.cast(U64, spare), stride, remainder=False)
+    # No loop is so long that it would miss the rest.
+    later = builder.cast(I64, builder.binary("min", later, ir.Const(U64, 2**63 - 2)))
     return builder.select(some, builder.binary("add", later, ONE), ZERO)
 
 
@@ -109,7 +95,7 @@ def compare(builder: IrBuilder, op: Any, left: ir.Expr | int, right: ir.Expr | i
     """Compare integers of any two types by their values. At most one is a Python int."""
     if isinstance(left, int):
         assert not isinstance(right, int)
-        return compare(builder, _MIRRORED[op], right, left)
+        return compare(builder, MIRRORED[op], right, left)
     if left.type is BOOL:
         left = builder.cast(ir.Type.U8, left)
     if isinstance(right, int):
@@ -119,10 +105,10 @@ def compare(builder: IrBuilder, op: Any, left: ir.Expr | int, right: ir.Expr | i
     for type in (left.type, right.type, ir.Type.I32, I64):
         if type is not BOOL and builder.fits(left, type) and builder.fits(right, type):
             # Narrowing a 64-bit index would hide that it grows steadily from item to item.
-            if RANGES[type][1] >= min(max(RANGES[left.type][1], RANGES[right.type][1]), 2**63 - 1):
+            if LIMITS[type][1] >= min(max(LIMITS[left.type][1], LIMITS[right.type][1]), 2**63 - 1):
                 return builder.compare(op, builder.cast(type, left), builder.cast(type, right))
     if left.type is U64:
-        return compare(builder, _MIRRORED[op], right, left)
+        return compare(builder, MIRRORED[op], right, left)
     left = builder.hold(left)
     negative = builder.compare("lt", left, ir.Const(left.type, 0))
     unsigned = builder.compare(op, builder.cast(U64, left), right)

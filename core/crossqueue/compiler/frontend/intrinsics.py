@@ -7,11 +7,13 @@ from typing import Any
 
 from crossqueue import language
 from crossqueue.compiler import ir
+from crossqueue.compiler.builder import I64, ZERO
 from crossqueue.compiler.frontend import arithmetic, arrays, integers, kinds
-from crossqueue.compiler.frontend.builder import I64, ZERO
 from crossqueue.compiler.frontend.conversion import (
+    common_kind,
     condition,
     convert,
+    hold,
     index,
     scalar,
     working,
@@ -23,8 +25,11 @@ from crossqueue.compiler.frontend.values import (
     NONE,
     TRUE,
     Array,
+    Case,
     Literal,
+    Mixed,
     Number,
+    Numeric,
     Scalar,
     Static,
     Tuple,
@@ -32,7 +37,7 @@ from crossqueue.compiler.frontend.values import (
     constant,
     describe,
     integer,
-    number,
+    numeric,
     python_object,
 )
 from crossqueue.compiler.signature import MAX_RANK
@@ -108,15 +113,13 @@ def _atomic(unit: Unit, op: Any, array: Value, key: Value, *operands: Value) -> 
         raise Refusal(f"{name} is for arrays that work-items share", "update the element directly")
     element = arrays.locate(unit, array, key)
     arrays.require_element(element)
-    *expected, value = (unit.hold(scalar(unit, number(v, name), kind).real) for v in operands)
+    *expected, value = (unit.hold(scalar(unit, numeric(v, name), kind).real) for v in operands)
     old = unit.variable(unit.type_of(kind), "old")
 
     def update(memory: ir.Memory, offsets: list[ir.Expr]) -> None:
-        unit.reads.add(memory.slot)
-        unit.writes.add(memory.slot)
         unit.emit(ir.Atomic(old, op, memory, offsets[0], value, *expected))
 
-    arrays.access(unit, element, update, [old])
+    arrays.access(unit, element, update)
     return Scalar(kind, old)
 
 
@@ -155,9 +158,33 @@ def _collective(
     return convert(unit, Scalar(kind, *results), value.kind)
 
 
+def _exchange(unit: Unit, step: str, value: Numeric, source: ir.Expr) -> Value:
+    """Give another item's number, whose type may not be this one's."""
+    if not isinstance(value, Mixed):
+        return _collective(unit, step, value, source=source)
+
+    def moved(part: Any) -> Any:
+        is_own = isinstance(part, Scalar) and not isinstance(part.real, ir.Slot)
+        return hold(unit, _collective(unit, step, part, source=source)) if is_own else part
+
+    others = (
+        Case(moved(Scalar(kinds.BOOL, when)).real, moved(case)) for when, case in value.others
+    )
+    return Mixed(moved(value.main), tuple(others), value.has_image)
+
+
+def _of_one_type(unit: Unit, value: Numeric) -> Number:
+    kind = common_kind(value)
+    unit.frame.scope.outline.folds[unit.frame.node] = kind.dtype, kind.weak
+    return convert(unit, value, kind)
+
+
 def _fold(unit: Unit, name: str, step: str, given: Value, op: Value) -> Value:
     _group_size(unit, name)
-    value, word = number(given, f"{name}()"), python_object(op, f"the op of {name}()")
+    value, word = (
+        _of_one_type(unit, numeric(given, f"{name}()")),
+        python_object(op, f"the op of {name}()"),
+    )
     word = word.strip().lower() if isinstance(word, str) else None
     if word not in OPERATIONS:
         raise Refusal(f"{describe(op)} is no op", f"use one of {', '.join(map(repr, OPERATIONS))}")
@@ -197,16 +224,16 @@ def _broadcast(unit: Unit, value: Value, local_id: Value = _FIRST) -> Value:
         )
     positions = []
     for part, extent in zip(parts, shape, strict=True):
-        position, _ = arrays.checked(unit, part, ir.Const(I64, extent), "a work-group of ")
+        position = arrays.checked(unit, part, ir.Const(I64, extent), "a work-group of ")
         last = ir.Const(I64, extent - 1)
         positions.append(unit.binary("min", unit.binary("max", position, ZERO), last))
     source = _flatten(unit, positions, shape)
-    return _collective(unit, "broadcast", number(value, "group_broadcast()"), source=source)
+    return _exchange(unit, "broadcast", numeric(value, "group_broadcast()"), source)
 
 
 def _flat_id(unit: Unit, name: str) -> ir.Expr:
     size = _group_size(unit, name)
-    return _flatten(unit, [unit.position("local", dim) for dim in range(len(size))], size)
+    return _flatten(unit, [ir.Id("local", dim) for dim in range(len(size))], size)
 
 
 def _lane(unit: Unit, name: str = "subgroup_lane") -> ir.Expr:
@@ -228,7 +255,7 @@ def _shuffle(unit: Unit, value: Value, other: Value, symbol: str = "") -> Value:
         lanes = unit.binary("min", lanes, unit.binary("sub", ir.Const(I64, items), first))
     exists = unit.binary("and", unit.compare("ge", source, ZERO), unit.compare("lt", source, lanes))
     source = unit.hold(unit.select(exists, source, own))
-    return _collective(unit, name, number(value, f"{name}()"), source=source)
+    return _exchange(unit, name, numeric(value, f"{name}()"), source)
 
 
 def _vote(unit: Unit, name: str, value: Value) -> Value:

@@ -5,15 +5,25 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend import arithmetic, arrays, calls, integers, reporting
-from crossqueue.compiler.frontend.builder import I64, ONE, ZERO
-from crossqueue.compiler.frontend.conversion import index, make_tuple
+from crossqueue.compiler.builder import I64, ONE, ZERO
+from crossqueue.compiler.frontend import (
+    arithmetic,
+    arrays,
+    calls,
+    integers,
+    kinds,
+    mixtures,
+    reporting,
+)
+from crossqueue.compiler.frontend.conversion import hold, index, make_tuple, scalar, whole
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.expressions import call_arguments, evaluate, spread
+from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     Array,
     Literal,
+    Scalar,
     Static,
     Tuple,
     Value,
@@ -21,11 +31,13 @@ from crossqueue.compiler.frontend.values import (
     describe,
     integer,
     is_known,
+    numeric,
     python_object,
     remedy_for,
 )
 
 _LARGEST_STEP = 2**31
+_BOUND = "a bound of range()"
 
 
 class Counted(NamedTuple):
@@ -73,9 +85,7 @@ def _over(unit: Unit, value: Value) -> Iterable:
         case Tuple():
             return value
         case Array(shape=(extent, *_)):
-            return Counted(
-                ZERO, extent, 1, lambda n: arrays.read(unit, arrays.locate(unit, value, integer(n)))
-            )
+            return Counted(ZERO, extent, 1, lambda n: arrays.read(unit, arrays.at(unit, value, n)))
         case Static(value=range() as known):
             return _range(unit, *map(constant, (known.start, known.stop, known.step)))
     remedy = remedy_for(value) if isinstance(value, Static) else "loop over range(n)"
@@ -85,25 +95,57 @@ def _over(unit: Unit, value: Value) -> Iterable:
 def _range(
     unit: Unit, first: Value, second: Value | None = None, third: Value | None = None, /
 ) -> Counted:
-    given = [value for value in (first, second, third) if value is not None]
-    bounds = [unit.hold(index(unit, value, "a bound of range()")) for value in given]
-    start, stop, step = (*bounds, ONE)[:3] if second else (ZERO, bounds[0], ONE)
+    given = [hold(unit, value) for value in (first, second, third) if value is not None]
+    given = [*given, constant(1)][:3] if second else [constant(0), *given, constant(1)]
     if isinstance(third, Literal) and third.value == 0:
         raise Refusal("the step of range() is 0", "give it another step")
+    start, stop, step = (unit.hold(index(unit, value, _BOUND)) for value in given)
+    reporting.check(unit, unit.compare("ne", step, ZERO), lambda: ["the step of range() is 0"])
+    if any(_may_pass_int64(unit, case) for value in given for case in mixtures.alternatives(value)):
+        return _wrapping_range(unit, given)
     if isinstance(step, ir.Const) and 0 < abs(step.value) < _LARGEST_STEP:
         return Counted(start, stop, int(step.value))
-    reporting.check(unit, unit.compare("ne", step, ZERO), lambda: ["the step of range() is 0"])
     return _from_zero(unit, start, stop, step, integer)
+
+
+def _may_pass_int64(unit: Unit, value: Value) -> bool:
+    if isinstance(value, Scalar):
+        return value.kind.is_integer and not unit.fits(value.real, I64)
+    return (
+        isinstance(value, Literal)
+        and value.kind.is_integer
+        and not -(2**63) <= int(value.present) < 2**63
+    )
+
+
+def _wrapping_range(unit: Unit, bounds: list[Value]) -> Counted:
+    """Count by the bounds' own values, though what is yielded wraps as any int does."""
+
+    def count(*plain: Value) -> Value:
+        return integer(
+            integers.count_steps(unit, *(unit.hold(whole(unit, v, _BOUND)) for v in plain))
+        )
+
+    def wrapped(value: Value) -> ir.Expr:
+        low = lift(unit, lambda case: integer(unit.cast(I64, whole(unit, case, _BOUND))), value)
+        return unit.hold(scalar(unit, numeric(low, _BOUND), kinds.INT).real)
+
+    start, step = wrapped(bounds[0]), wrapped(bounds[2])
+    turns = unit.hold(index(unit, lift(unit, count, *bounds), _BOUND))
+    return Counted(
+        ZERO, turns, 1, lambda n: integer(unit.binary("add", start, unit.binary("mul", n, step)))
+    )
 
 
 def _from_zero(
     unit: Unit, start: ir.Expr, stop: ir.Expr, step: ir.Expr, element: Callable[[ir.Expr], Value]
 ) -> Counted:
-    ends = (*unit.bounds(start), *unit.bounds(stop))
-
     def nth(n: ir.Expr) -> Value:
+        rising = unit.compare("gt", step, ZERO)
+        low = unit.select(rising, start, unit.binary("add", stop, ONE))
+        high = unit.select(rising, unit.binary("sub", stop, ONE), start)
         value = unit.binary("add", start, unit.binary("mul", n, step))
-        return element(value if value in (n, start) else unit.bounded(value, min(ends), max(ends)))
+        return element(value if value in (n, start) else unit.hold(ir.Within(value, low, high)))
 
     return Counted(ZERO, unit.hold(integers.count_steps(unit, start, stop, step)), 1, nth)
 
@@ -121,7 +163,10 @@ def _numbered(unit: Unit, source: Iterable) -> Counted:
 
 
 def _enumerate(unit: Unit, iterable: Iterable, start: Value | None = None) -> Iterable:
-    first = unit.hold(index(unit, start, "enumerate()'s start")) if start else ZERO
+    first: ir.Expr = ZERO
+    if start is not None:
+        index(unit, start, "enumerate()'s start")
+        first = unit.hold(scalar(unit, numeric(start, "enumerate()"), kinds.INT).real)
 
     def pair(n: ir.Expr, item: Value) -> Value:
         return make_tuple(unit, [arithmetic.binary(unit, "+", integer(first), integer(n)), item])

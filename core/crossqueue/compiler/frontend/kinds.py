@@ -10,13 +10,7 @@ from typing import Any
 import numpy as np
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.signature import ScalarType
 from crossqueue.dtypes import NAMES, DType, as_dtype
-
-RANGES: dict[ir.Type, tuple[int, int]] = {
-    ir.Type.BOOL: (0, 1),
-    **{t: (int(np.iinfo(t).min), int(np.iinfo(t).max)) for t in ir.Type if t.is_integer},
-}
 
 _PARTS = {"complex64": ir.Type.F32, "complex128": ir.Type.F64}
 _PYTHON_TYPES = {"bool": bool, "int64": int, "float64": float, "complex128": complex}
@@ -60,10 +54,6 @@ class Kind:
     def strong(self) -> Kind:
         return _KINDS[self.name, False]
 
-    @property
-    def signature(self) -> ScalarType:
-        return ScalarType(self.dtype, self.weak)
-
     def __str__(self) -> str:
         return _PYTHON_TYPES[self.name].__name__ if self.weak else self.name
 
@@ -89,6 +79,11 @@ def of_dtype(dtype: DType, weak: bool = False) -> Kind:
     if weak:
         return {"b": BOOL, "i": INT, "f": FLOAT, "c": COMPLEX}[dtype.kind]
     return _KINDS[dtype.name, False]
+
+
+def of_type(type: ir.Type) -> Kind:
+    """Give the strong kind that is held in one of the IR's types."""
+    return _KINDS[type.value, False]
 
 
 def of_class(cls: type) -> Kind | None:

@@ -5,13 +5,32 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend import assignment, expressions, iteration, merging, names
-from crossqueue.compiler.frontend.builder import I64, negation
+from crossqueue.compiler.builder import I64, negation
+from crossqueue.compiler.frontend import (
+    assignment,
+    expressions,
+    iteration,
+    kinds,
+    merging,
+    mixtures,
+    names,
+)
+from crossqueue.compiler.frontend.conversion import convert, hold
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.iteration import Counted
 from crossqueue.compiler.frontend.lifetimes import lifetimes
+from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.unit import Edge, Jumps, Landing, Unit, Unreached, Variables
-from crossqueue.compiler.frontend.values import Array, Literal, Partial, Tuple, Value
+from crossqueue.compiler.frontend.values import (
+    Array,
+    Literal,
+    Mixed,
+    Partial,
+    Scalar,
+    Static,
+    Tuple,
+    Value,
+)
 
 Block: TypeAlias = Callable[[Unit, Sequence[ast.stmt]], None]
 
@@ -28,7 +47,7 @@ def loop(unit: Unit, node: ast.For | ast.While, block: Block) -> None:
         _Repetition(unit, node, source, broken, block).translate()
     block(unit, node.orelse)
     edges = broken.close(frame.variables if frame.reachable else None)
-    merging.resume(unit, node, edges, lifetimes(frame.definition.source.tree).after[node])
+    merging.resume(unit, edges, lifetimes(frame.definition.source.tree).after[node])
 
 
 def _run_body(unit: Unit, node: ast.For | ast.While, broken: Landing, block: Block) -> list[Edge]:
@@ -50,7 +69,7 @@ def _unroll(unit: Unit, node: ast.For, source: Tuple, broken: Landing, block: Bl
         assignment.assign(unit, node.target, item)
         frame.scope = outer.child((node, position))
         passes.append(frame.scope.outline)
-        merging.resume(unit, node, _run_body(unit, node, broken, block), live)
+        merging.resume(unit, _run_body(unit, node, broken, block), live)
         frame.scope = outer
 
 
@@ -70,7 +89,8 @@ class _Repetition:
         self._source = source
         self._broken = broken
         self._block = block
-        self._entry = unit.frame.variables
+        self._entry = dict(unit.frame.variables)
+        self._sums = unit.frame.scope.sums.setdefault(node, set())
         lives = lifetimes(unit.frame.definition.source.tree)
         self._assigned = lives.assigned[node]
         # Sorted, since the order of a set would change the code from process to process.
@@ -80,12 +100,10 @@ class _Repetition:
 
     def translate(self) -> None:
         unit, node, frame = self._unit, self._node, self._unit.frame
-        entering = {name: merging.loosen(value) for name, value in self._carrying(self._entry)}
-        # What an earlier pass of an outer loop found spares this one from finding it again.
-        patterns = self._widened(entering, frame.scope.heads.get(node, entering))
+        patterns = self._first_patterns()
         outer_awaited, outer_missed = frame.awaited, frame.missed
         frame.awaited |= self._assigned
-        sites, returns, arrays = len(unit.sites), len(frame.returned.edges), len(unit.allocations)
+        returns, arrays = len(frame.returned.edges), len(unit.allocations)
         while True:
             frame.missed = {}
             head = merging.Merge(unit, patterns)
@@ -93,8 +111,8 @@ class _Repetition:
             wider = self._widened(patterns, *(edge.variables for edge in edges))
             if wider == patterns:
                 break
-            patterns = wider
-            del unit.sites[sites:], frame.returned.edges[returns:], self._broken.edges[:]
+            patterns = self._next_patterns(patterns, wider)
+            del frame.returned.edges[returns:], self._broken.edges[:]
         for name, use in frame.missed.items():
             if name not in outer_awaited:
                 frame.node = use
@@ -103,13 +121,60 @@ class _Repetition:
         _refuse_kept_arrays(patterns, unit.allocations[arrays:])
 
         frame.scope.heads[node] = patterns
-        frame.scope.outline.heads[node] = merging.outlined(unit, head.variables)
+        frame.scope.outline.sums[node] = sorted(self._sums)
         head.arrive(Edge(self._entry, unit.body))
         for edge in edges:
             head.arrive(edge, circular=True)
         unit.emit(statement)
         frame.reachable = self._ended is not None
         frame.variables = self._after(self._ended or {}, edges)
+
+    def _first_patterns(self) -> Variables:
+        for name in sorted(self._sums & self._entry.keys()):
+            self._start_sum(name)
+        # What an earlier pass of an outer loop found spares this one from finding it again.
+        known = self._unit.frame.scope.heads.get(self._node, {})
+        entering = {
+            name: value if isinstance(known.get(name), Mixed) else merging.loosen(value)
+            for name, value in self._carrying(self._entry)
+        }
+        return self._widened(known or entering, entering)
+
+    def _next_patterns(self, patterns: Variables, wider: Variables) -> Variables:
+        """Revise the guess that a variable which begins as a Python number stays one."""
+        for name, pattern in wider.items():
+            first = self._entry.get(name)
+            if first is None or not isinstance(pattern, Mixed) or name in self._sums:
+                continue
+            cases = mixtures.alternatives(pattern)
+            if any(not isinstance(case, Static) and case.kind.is_half for case in cases):
+                if any(map(_is_python_real, mixtures.alternatives(first))) and _adds_to(
+                    self._node, name
+                ):
+                    self._sums.add(name)
+                    self._start_sum(name)
+                    # Other variables may have taken their types from this one's.
+                    self._unit.frame.scope.heads.pop(self._node, None)
+                    return self._first_patterns()
+            if isinstance(first, Literal) and not isinstance(patterns.get(name), Mixed):
+                # It may well be this very constant, for as long as it is of that kind.
+                later = [
+                    case
+                    for case in cases
+                    if isinstance(case, Static) or case.kind is not first.kind
+                ]
+                wider[name] = mixtures.pattern([first, *later]) or pattern
+        return wider
+
+    def _start_sum(self, name: str) -> None:
+        """Keep a sum of 16-bit floats in float32, where it does not stall."""
+        unit = self._unit
+
+        def widened(case: Value) -> Value:
+            is_weak = isinstance(case, Scalar | Literal) and _is_python_real(case)
+            return convert(unit, case, kinds.FLOAT32) if is_weak else case  # type: ignore[arg-type]
+
+        self._entry[name] = hold(unit, lift(unit, widened, self._entry[name]))
 
     def _carrying(self, variables: Variables) -> Iterator[tuple[str, Value]]:
         return ((name, variables[name]) for name in self._carried if name in variables)
@@ -163,7 +228,7 @@ class _Repetition:
         assignment.assign(unit, node.target, element(unit.bounded(counter, low, high)))
 
     def _after(self, ended: Variables, edges: list[Edge]) -> Variables:
-        """Know that what each iteration assigns is assigned, if there is sure to be one."""
+        """Know that the variables are as an iteration leaves them, if there is sure to be one."""
         if self._source is not None:
             start, stop, step, _ = self._source
             enters = self._unit.compare("lt" if step > 0 else "gt", start, stop)
@@ -172,7 +237,33 @@ class _Repetition:
                     others = [edge.variables.get(name) for edge in edges]
                     if isinstance(value, Partial) and not any(map(_may_lack, others)):
                         ended[name] = value.value
+                    elif isinstance(value, Mixed) and edges:
+                        ended[name] = mixtures.restricted(value, others)
         return ended
+
+
+def _is_python_real(value: Value) -> bool:
+    return isinstance(value, Scalar | Literal) and value.kind.weak and not value.kind.is_complex
+
+
+def _adds_to(loop: ast.stmt, name: str) -> bool:
+    """Say whether a loop assigns a variable a sum with its own value, or a call of it."""
+
+    def mentions(root: ast.AST) -> bool:
+        return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(root))
+
+    def adds(node: ast.AST) -> bool:
+        if isinstance(node, ast.Call):
+            return not any(word in ast.unparse(node.func) for word in ("min", "max"))
+        return isinstance(getattr(node, "op", None), ast.Add | ast.Sub)
+
+    for node in ast.walk(loop):
+        if isinstance(node, ast.AugAssign) and adds(node) and mentions(node.target):
+            return True
+        if isinstance(node, ast.Assign) and any(map(mentions, node.targets)):
+            if any(adds(part) and mentions(part) for part in ast.walk(node.value)):
+                return True
+    return False
 
 
 def _may_lack(value: Value | None) -> bool:

@@ -11,14 +11,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from crossqueue.compiler.frontend import arithmetic, functions, kinds, tuples
+from crossqueue.compiler.frontend import arithmetic, comparison, functions, kinds, tuples
 from crossqueue.compiler.frontend.conversion import (
     condition,
     convert,
     hold,
+    limit,
     make_tuple,
     operand,
     outcome,
+    revealed,
     truth,
 )
 from crossqueue.compiler.frontend.diagnostics import Refusal
@@ -26,6 +28,7 @@ from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     FALSE,
+    NONE,
     TRUE,
     Literal,
     Number,
@@ -35,8 +38,10 @@ from crossqueue.compiler.frontend.values import (
     describe,
     is_none,
     number,
+    python_object,
 )
-from crossqueue.language import formulas
+from crossqueue.compiler.ranges import LIMITS
+from crossqueue.language import formulas, primitives
 from crossqueue.language.kernel import Func
 
 _Step: TypeAlias = Callable[..., Number]
@@ -48,6 +53,8 @@ _C_NAMES = (
     *("exp", "exp2", "expm1", "lgamma", "log", "log10", "log1p", "log2", "sin", "sinh", "tan"),
     *("tanh", "tgamma", "atan2", "fmod", "hypot", "pow"),
 )
+_MAX_DIGITS = 22
+"""A float holds the powers of ten up to this one exactly."""
 _COMPLEX = {
     "sqrt": formulas.complex_sqrt,
     "exp": formulas.complex_exp,
@@ -76,7 +83,14 @@ def _named(name: str) -> _Step:
             return arithmetic.through(unit, formulas.truncated_remainder, kind, *operands)
         if kind.is_integral and len(operands) == 1:
             return convert(unit, operands[0], kind)
-        if name in _C_NAMES or name == "fma":
+        if name == "fma":
+            return number(
+                functions.HANDLERS[primitives.fma](
+                    unit, *(convert(unit, v, kind) for v in operands)
+                ),
+                name,
+            )
+        if name in _C_NAMES:
             return arithmetic.library(unit, name, kind, *operands)
         first, *others = (operand(unit, value, kind) for value in operands)
         made = unit.binary(name, first, others[0]) if others else unit.unary(name, first)
@@ -169,20 +183,52 @@ def _hypot(unit: Unit, first: Value, /, *others: Value) -> Value:
 
 
 def _to_integer(function: Any, name: str) -> _Handler:
-    def handler(unit: Unit, x: Value, /, *digits: Value) -> Value:
-        if digits and (function is not round or len(digits) > 1 or not is_none(digits[0])):
-            raise Refusal(
-                f"in a kernel, {function.__name__}() takes one number",
-                "to keep two digits, write np.rint(v * 100) / 100",
-            )
+    def handler(unit: Unit, x: Value, /) -> Value:
         value = number(x, f"{function.__name__}()")
         kind = _float_kind(function.__name__, [value])
         if value.kind.weak and (folded := arithmetic.fold(function, value)):
             return folded
-        whole = _named(name)(unit, kind, value) if value.kind.is_float else value
-        return convert(unit, whole, kinds.INT)
+        if value.kind.is_float:
+            return convert(unit, _named(name)(unit, kind, value), kinds.INT)
+        is_long = value.kind.type.bits == 64 and not value.kind.weak and unit.target.fp64
+        if is_long and name in ("floor", "ceil"):
+            # NumPy's integers have no such method, so Python makes floats of them.
+            value = convert(unit, convert(unit, value, kinds.FLOAT), value.kind)
+        return convert(unit, value, kinds.INT)
 
     return handler
+
+
+def _builtin_round(unit: Unit, number: Value, ndigits: Value = NONE) -> Value:
+    if is_none(ndigits):
+        return _to_integer(round, "rint")(unit, number)
+    return _to_digits(unit, number, ndigits)
+
+
+def _to_digits(unit: Unit, x: Value, digits: Value) -> Value:
+    value, count = number(x, "round()"), python_object(digits, "the number of digits")
+    if not isinstance(count, int | np.integer) or abs(int(count)) > _MAX_DIGITS:
+        raise Refusal(
+            f"round() keeps -{_MAX_DIGITS} to {_MAX_DIGITS} digits here, not {describe(digits)}",
+            "give it an int in that range",
+        )
+    if (
+        value.kind.is_complex
+        or value.kind is kinds.STRONG_BOOL
+        or (value.kind.is_integral and count < 0)
+    ):
+        raise Refusal(
+            f"{describe(value)} cannot be rounded to {count} digits", "convert it to a float first"
+        )
+    if value.kind.is_integral:
+        return convert(unit, value, kinds.INT) if value.kind.weak else value
+    scale, kind = Literal(kinds.FLOAT, float(10 ** abs(int(count)))), value.kind
+    if kind.weak:
+        formula = formulas.round_to_fraction if count >= 0 else formulas.round_to_multiple
+        return arithmetic.through(unit, formula, kind, value, scale)
+    there, back = ("*", "/") if count >= 0 else ("/", "*")
+    whole = _named("rint")(unit, kind, arithmetic.apply(unit, there, kind, value, scale))
+    return arithmetic.apply(unit, back, kind, whole, scale)
 
 
 def _classify(name: str, result: Kind) -> _Handler:
@@ -196,10 +242,10 @@ def _classify(name: str, result: Kind) -> _Handler:
             return convert(unit, answer, result)
         answers = []
         for part in arithmetic.parts(value)[: 1 + value.kind.is_complex]:
-            size, limit = arithmetic.unary(unit, "abs", part), Literal(kinds.FLOAT, math.inf)
+            size, endless = arithmetic.unary(unit, "abs", part), Literal(kinds.FLOAT, math.inf)
             op = {"isnan": "ne", "isinf": "eq", "isfinite": "lt"}[name]
-            sides = (part, part) if name == "isnan" else (size, limit)
-            answers.append(arithmetic.compare(unit, op, *sides))
+            sides = (part, part) if name == "isnan" else (size, endless)
+            answers.append(comparison.compare(unit, op, *sides))
         return convert(unit, tuples.combine(unit, "and" if op == "lt" else "or", answers), result)
 
     return handler
@@ -245,7 +291,7 @@ def _sign_operator(symbol: str) -> _Step:
 
 
 def _comparison(op: str) -> _Step:
-    return lambda unit, kind, a, b: convert(unit, arithmetic.compare(unit, op, a, b), kind)
+    return lambda unit, kind, a, b: convert(unit, comparison.compare(unit, op, a, b), kind)
 
 
 def _logical(symbol: str) -> _Step:
@@ -288,10 +334,25 @@ def _signbit(unit: Unit, kind: Kind, value: Number) -> Number:
 
 def _clip(unit: Unit, a: Value, a_min: Value, a_max: Value) -> Value:
     value = number(a, "clip()")
-    result: Value = convert(unit, value, value.kind.strong)
+    kind = value.kind.strong
+    result: Value = convert(unit, value, kind)
     for function, bound in ((np.maximum, a_min), (np.minimum, a_max)):
+        if kind.is_integer and isinstance(bound, Scalar | Literal) and bound.kind is kinds.INT:
+            bound = _within_reach(
+                unit, revealed(unit, bound), kind, is_lower=function is np.maximum
+            )
         result = result if is_none(bound) else HANDLERS[function](unit, result, bound)
     return result
+
+
+def _within_reach(unit: Unit, bound: Number, kind: Kind, *, is_lower: bool) -> Value:
+    """NumPy ignores a bound that no value of the type could pass."""
+    (low, high), (least, most) = LIMITS[kind.type], LIMITS[kinds.INT.type]
+    if isinstance(bound, Literal):
+        return NONE if (bound.value <= low if is_lower else bound.value >= high) else bound
+    limit(unit, bound, *((least, high) if is_lower else (low, most)), kind)
+    end = Literal(kinds.INT, low if is_lower else min(high, most))
+    return functions.HANDLERS[max if is_lower else min](unit, bound, end)
 
 
 def _where(unit: Unit, condition: Value, x: Value, y: Value, /) -> Value:
@@ -299,8 +360,10 @@ def _where(unit: Unit, condition: Value, x: Value, y: Value, /) -> Value:
     return convert(unit, chosen, chosen.kind.strong)
 
 
-def _round(unit: Unit, a: Value, /) -> Value:
+def _round(unit: Unit, a: Value, decimals: Value | None = None) -> Value:
     value = number(a, "round()")
+    if decimals is not None:
+        return _to_digits(unit, convert(unit, value, value.kind.strong), decimals)
     if value.kind.is_integer:
         return convert(unit, value, value.kind.strong)
     return HANDLERS[np.rint](unit, value)
@@ -380,7 +443,7 @@ HANDLERS: dict[Any, _Handler] = {
     **{getattr(cmath, name): _cmath(getattr(cmath, name)) for name in _COMPLEX},
     **{getattr(np, name): _numpy(getattr(np, name), step) for name, step in _NUMPY.items()},
     **{getattr(np, name): _classify(name, kinds.STRONG_BOOL) for name in _CLASSES},
-    round: _to_integer(round, "rint"),
+    round: _builtin_round,
     math.log: _log,
     math.hypot: _hypot,
     math.frexp: _split(formulas.frexp, second_is_float=False),

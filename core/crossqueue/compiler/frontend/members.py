@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from crossqueue.compiler import ir
+from crossqueue.compiler.builder import I64, ZERO
 from crossqueue.compiler.frontend import arithmetic, arrays, functions, kinds, names, tuples
-from crossqueue.compiler.frontend.builder import I64, ZERO
-from crossqueue.compiler.frontend.conversion import convert, hold, make_tuple, scalar
+from crossqueue.compiler.frontend.conversion import convert, hold, make_tuple, scalar, working
 from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     NONE,
@@ -16,6 +17,7 @@ from crossqueue.compiler.frontend.values import (
     ItemValue,
     Literal,
     Method,
+    Mixed,
     Number,
     Scalar,
     Static,
@@ -24,7 +26,8 @@ from crossqueue.compiler.frontend.values import (
     constant,
     describe,
     integer,
-    number,
+    numeric,
+    remedy_for,
 )
 from crossqueue.language import formulas
 from crossqueue.language.kernel import Func
@@ -39,6 +42,8 @@ def attribute(unit: Unit, owner: Value, name: str) -> Value:
     match owner:
         case Static():
             return names.attribute(unit, owner, name)
+        case Mixed():
+            return _of_mixed(unit, owner, name)
         case Tuple():
             fields = getattr(owner.cls, "_fields", ())
             if name in (*fields, "_replace"):
@@ -70,6 +75,32 @@ def attribute(unit: Unit, owner: Value, name: str) -> Value:
     if name in _ITEM_METHODS:
         remedy = "launch over a crossqueue.NDRange, for the first parameter to be an item"
     raise Refusal(f"in a kernel, {describe(owner)} has no attribute {name!r}", remedy)
+
+
+def _of_mixed(unit: Unit, owner: Mixed, name: str) -> Value:
+    if name == "astype" and isinstance(owner.main, Scalar):
+        return Method(name, _STRONG_METHODS[name], owner)
+    # Python would raise for a number of its own, so only the image's answer can be meant.
+    if (
+        owner.has_image
+        and name in _STRONG_ATTRIBUTES | _STRONG_METHODS
+        and name not in _PARTS | _NUMBER_METHODS
+    ):
+        return attribute(unit, owner.main, name)
+    if name in _PARTS or not isinstance(attribute(unit, owner.main, name), Method):
+        return lift(unit, lambda case: attribute(unit, case, name), owner)
+
+    def call(unit: Unit, owner: Mixed) -> Value:
+        def plainly(case: Value) -> Value:
+            method = attribute(unit, case, name)
+            assert isinstance(method, Method)
+            return method.function(unit, method.owner)
+
+        return lift(unit, plainly, owner)
+
+    if name == "view":
+        raise Refusal(f"the bits of {describe(owner)} cannot be read", remedy_for(owner))
+    return Method(name, call, owner)
 
 
 _ARRAY_ATTRIBUTES: _Members = {
@@ -136,7 +167,7 @@ _STRONG_METHODS: _Members = _NUMBER_METHODS | {
 
 
 def _combine(unit: Unit, accumulator: Accumulator, value: Value) -> Value:
-    converted = scalar(unit, number(value, "combine()"), accumulator.kind)
+    converted = scalar(unit, numeric(value, "combine()"), working(accumulator.kind))
     for reduction, part in zip(accumulator.parts, (converted.real, converted.imag), strict=False):
         assert part is not None
         unit.emit(ir.Combine(reduction, part))
@@ -171,9 +202,9 @@ def _group_range(unit: Unit, dim: int) -> ir.Expr:
 
 
 _ITEM_METHODS: _Members = {
-    "global_id": _by_dimension(lambda unit, dim: unit.position("global", dim)),
-    "local_id": _by_dimension(lambda unit, dim: unit.position("local", dim)),
-    "group_id": _by_dimension(lambda unit, dim: unit.position("group", dim)),
+    "global_id": _by_dimension(lambda unit, dim: ir.Id("global", dim)),
+    "local_id": _by_dimension(lambda unit, dim: ir.Id("local", dim)),
+    "group_id": _by_dimension(lambda unit, dim: ir.Id("group", dim)),
     "global_range": _by_dimension(Unit.extent),
     "local_range": _by_dimension(_local_range),
     "group_range": _by_dimension(_group_range),

@@ -1,27 +1,29 @@
-"""Where paths meet: the types that hold all their values, and the variables that carry them.
+"""Where paths meet: the variables that carry their values, each of which stays as it is.
 
 A *pattern* is a value with holes where the paths differ. Filling the holes with new variables
 gives the merged value, and each path then assigns those variables before it leaves.
 """
 
-import ast
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend import kinds
-from crossqueue.compiler.frontend.builder import BOOL, I64, NO, YES
-from crossqueue.compiler.frontend.conversion import scalar
-from crossqueue.compiler.frontend.diagnostics import Refusal
-from crossqueue.compiler.frontend.kinds import RANGES, Kind
-from crossqueue.compiler.frontend.unit import Edge, Unit, Variables
+from crossqueue.compiler.builder import BOOL, I64, NO, YES, zero
+from crossqueue.compiler.frontend import mixtures
+from crossqueue.compiler.frontend.conversion import hold, scalar
+from crossqueue.compiler.frontend.diagnostics import Refusal, TooLarge
+from crossqueue.compiler.frontend.mixtures import HOLES, any_number, is_hole
+from crossqueue.compiler.frontend.unit import Edge, Unit, Unreached, Variables
 from crossqueue.compiler.frontend.values import (
     Array,
+    Case,
     Conflict,
     Literal,
     Method,
+    Mixed,
     Partial,
     Scalar,
     Static,
@@ -29,38 +31,31 @@ from crossqueue.compiler.frontend.values import (
     Tuple,
     Value,
     describe,
+    identity,
 )
-from crossqueue.compiler.outline import Joined
 
 RESULT = ""
 """The name under which an expression's or a function's own value is merged."""
 MAX_MERGED = 1_000_000
 """Each branch costs time for every live variable, so the product of the two has a limit."""
 
-_HOLES = {type: ir.Var(type, "") for type in ir.Type}
-
-
-def _is_hole(expr: ir.Expr) -> bool:
-    return expr is _HOLES[expr.type]
-
-
-def _any_number(kind: Kind) -> Scalar:
-    hole = _HOLES[kind.type]
-    return Scalar(kind, hole, hole if kind.is_complex else None)
-
 
 def loosen(value: Value) -> Value:
     """Give the pattern that holds any value like this one."""
     match value:
         case Scalar() | Literal():
-            return _any_number(value.kind)
+            return any_number(value.kind)
+        case Mixed():
+            return mixtures.pattern(mixtures.alternatives(value)) or value
         case Tuple():
             return Tuple(tuple(map(loosen, value.items)), value.cls)
         case Array():
-            return _map_array(value, lambda e: _HOLES[I64] if isinstance(e, ir.Var) else e)
+            return _map_array(
+                value, lambda e: HOLES[I64] if isinstance(e, ir.Var | ir.Address) else e
+            )
         case Partial():
-            return Partial(loosen(value.value), _HOLES[BOOL])
-        case Text() | Method(owner=Scalar()):
+            return Partial(loosen(value.value), HOLES[BOOL])
+        case Text() | Method(owner=Scalar() | Mixed()):
             return Conflict(
                 f"{describe(value)} is kept past the branch or the loop that makes it",
                 "write it where it is used",
@@ -90,21 +85,22 @@ def widen(first: Value | None, second: Value | None) -> Value | None:
         one, other = (v.value if isinstance(v, Partial) else v for v in (first, second))
         inner = widen(one, other) if one and other else one or other
         assert inner is not None
-        return inner if isinstance(inner, Conflict) else Partial(loosen(inner), _HOLES[BOOL])
+        return inner if isinstance(inner, Conflict) else Partial(loosen(inner), HOLES[BOOL])
     if isinstance(first, Conflict) or _same(first, second):
         return first
+    these, those = mixtures.alternatives(first), mixtures.alternatives(second)
+    if these and those and (mixed := mixtures.pattern(these + those)):
+        return mixed
     match first, second:
         case _, Conflict():
             return second
-        case (Scalar() | Literal()) as a, (Scalar() | Literal()) as b:
-            return _any_number(kinds.join(a.kind, b.kind))
         case Tuple() as c, Tuple() as d if c.cls is d.cls and len(c.items) == len(d.items):
             items = tuple(widen(x, y) or x for x, y in zip(c.items, d.items, strict=True))
             conflicts = (item for item in items if isinstance(item, Conflict))
             return next(conflicts, None) or Tuple(items, c.cls)
         case Array() as e, Array() as f if e.kind is f.kind and len(e.shape) == len(f.shape):
             others = iter(_array_parts(f))
-            array = _map_array(e, lambda part: part if part == next(others) else _HOLES[I64])
+            array = _map_array(e, lambda part: part if part == next(others) else HOLES[I64])
             return replace(array, memories=tuple(dict.fromkeys(e.memories + f.memories)))
     here, there = (_describe_type(value) for value in (first, second))
     return Conflict(
@@ -114,16 +110,14 @@ def widen(first: Value | None, second: Value | None) -> Value | None:
 
 
 def _describe_type(value: Value) -> str:
+    if isinstance(value, Mixed):
+        value = value.main
     return f"a number ({value.kind})" if isinstance(value, Scalar | Literal) else describe(value)
 
 
 def _same(first: Value, second: Value) -> bool:
-    if isinstance(first, Literal) and isinstance(second, Literal):
-        if first.kind is not second.kind:
-            return False
-        if first.kind.is_integral:
-            return bool(first.value == second.value)
-        return np.asarray(first.value).tobytes() == np.asarray(second.value).tobytes()
+    if type(first) is Literal and type(second) is Literal:
+        return identity(first) == identity(second)
     if isinstance(first, Static) and isinstance(second, Static):
         a, b = first.value, second.value
         return a is b or (type(a) is type(b) and isinstance(a, str | np.dtype) and a == b)
@@ -137,6 +131,8 @@ class Merge:
         self._unit = unit
         self._patterns = patterns
         self._holes: list[ir.Var] = []
+        self._cases: set[ir.Var] = set()
+        """Those of mixed values, which are read only on the paths that assign them."""
         self.variables = {name: self._fill(name or "value", p) for name, p in patterns.items()}
 
     def _fill(self, name: str, pattern: Value) -> Value:
@@ -145,35 +141,48 @@ class Merge:
             return self._holes[-1]
 
         match pattern:
-            case Scalar() if _is_hole(pattern.real):
+            case Scalar() if is_hole(pattern.real):
                 type = self._unit.type_of(pattern.kind)
                 return Scalar(pattern.kind, fresh(type), pattern.imag and fresh(type))
+            case Mixed() if is_hole(pattern.others[0].when):
+                first = len(self._holes)
+                main: Any = self._fill(name, pattern.main)
+                others = [
+                    Case(fresh(BOOL), cast(Any, self._fill(name, case.value)))
+                    for case in pattern.others
+                ]
+                self._cases.update(self._holes[first:])
+                # Python's floats have 32 bits on such a device, and NumPy would give them 64.
+                is_one = pattern.has_image and not (self._unit.target.fp64 or main.kind.is_integral)
+                return main if is_one else Mixed(main, tuple(others), pattern.has_image)
             case Tuple():
                 return Tuple(tuple(self._fill(name, item) for item in pattern.items), pattern.cls)
             case Array():
-                return _map_array(pattern, lambda part: fresh(I64) if _is_hole(part) else part)
-            case Partial() if _is_hole(pattern.assigned):
+                return _map_array(pattern, lambda part: fresh(I64) if is_hole(part) else part)
+            case Partial() if is_hole(pattern.assigned):
                 return Partial(self._fill(name, pattern.value), fresh(BOOL))
         return pattern
 
     def _sources(self, pattern: Value, value: Value | None) -> Iterator[ir.Expr | None]:
         """Give what a value has for each hole of a pattern, in the order of `_fill`."""
         match pattern:
-            case Scalar() if _is_hole(pattern.real):
+            case Scalar() if is_hole(pattern.real):
                 if isinstance(value, Scalar | Literal):
                     number = scalar(self._unit, value, pattern.kind)
                     yield from [number.real, number.imag] if number.imag else [number.real]
                 else:
                     yield from [None] * (2 if pattern.imag else 1)
+            case Mixed() if is_hole(pattern.others[0].when):
+                yield from mixtures.sources(self._unit, pattern, value)
             case Tuple():
                 for position, item in enumerate(pattern.items):
                     inner = value.items[position] if isinstance(value, Tuple) else None
                     yield from self._sources(item, inner)
             case Array():
                 for position, part in enumerate(_array_parts(pattern)):
-                    if _is_hole(part):
+                    if is_hole(part):
                         yield _array_parts(value)[position] if isinstance(value, Array) else None
-            case Partial() if _is_hole(pattern.assigned):
+            case Partial() if is_hole(pattern.assigned):
                 if isinstance(value, Partial):
                     yield from self._sources(pattern.value, value.value)
                     yield value.assigned
@@ -206,7 +215,7 @@ class Merge:
         """Bring all the paths that there are, and so learn the bounds of integers."""
         arrivals = [self.arrive(edge) for edge in edges]
         for var, *sources in zip(self._holes, *arrivals, strict=True):
-            if var.type in RANGES and all(sources):
+            if var.type.is_integer and any(sources) and (all(sources) or var in self._cases):
                 ends = [end for source in sources if source for end in self._unit.bounds(source)]
                 self._unit.bounded(var, min(ends), max(ends))
 
@@ -214,11 +223,9 @@ class Merge:
         """Assign the variables from one of two paths that have both been taken already."""
         unit = self._unit
         for var, a, b in zip(self._holes, *map(self.sources, (if_true, if_false)), strict=True):
-            assert a is not None
-            assert b is not None
-            chosen = unit.select(condition, a, b)
+            chosen = unit.select(condition, a, b) if a and b else a or b or zero(var.type)
             unit.body.append(ir.Assign(var, chosen))
-            if var.type in RANGES:
+            if var.type.is_integer:
                 unit.bounded(var, *unit.bounds(chosen))
 
 
@@ -241,7 +248,7 @@ def merge(unit: Unit, edges: Sequence[Edge], names: Collection[str]) -> Variable
     patterns = patterns_of([edge.variables for edge in edges], names)
     unit.merged += len(patterns)
     if unit.merged > MAX_MERGED:
-        raise Refusal(
+        raise TooLarge(
             f"the kernel's branches, times the variables that are live at each, come to over "
             f"{MAX_MERGED}",
             "keep such values in a private array, or split the kernel",
@@ -251,12 +258,11 @@ def merge(unit: Unit, edges: Sequence[Edge], names: Collection[str]) -> Variable
     return meeting.variables
 
 
-def resume(unit: Unit, node: ast.stmt, edges: Sequence[Edge], live: Collection[str]) -> None:
+def resume(unit: Unit, edges: Sequence[Edge], live: Collection[str]) -> None:
     """Go on after a statement, with the paths that come out of it."""
     frame = unit.frame
     frame.reachable = bool(edges)
     frame.variables = dict(merge(unit, edges, live)) if edges else {}
-    frame.scope.outline.variables[node] = outlined(unit, frame.variables)
 
 
 def either(unit: Unit, condition: ir.Expr, if_true: Value, if_false: Value) -> Value:
@@ -274,27 +280,29 @@ def usable(value: Value, what: str) -> Value:
     return value
 
 
-def note_result(unit: Unit, node: ast.AST, value: Value) -> Value:
-    """Tell an interpreter the type in which an expression's paths are joined."""
-    if unit.target.interprets:
-        unit.frame.scope.outline.results[node] = joined(value)
-    return value
-
-
-def joined(value: Value) -> Joined:
-    """Give a merged value's type, for the outline."""
-    match value:
-        case Scalar():
-            return value.kind.signature
-        case Tuple():
-            return tuple(map(joined, value.items))
-        case Partial():
-            return joined(value.value)
-    return None
-
-
-def outlined(unit: Unit, variables: Variables) -> dict[str, Joined]:
-    """Give the types of merged variables, if the target reads the outline."""
-    if not unit.target.interprets:
-        return {}
-    return {name: joined(value) for name, value in variables.items()}
+def choose(
+    unit: Unit, chosen: ir.Expr, if_true: Callable[[], Value], if_false: Callable[[], Value]
+) -> Value:
+    """Evaluate one of two operands, or both if that is safe and cheap."""
+    costly = unit.costly
+    bodies: tuple[list[ir.Stmt], ...] = [], []
+    edges = []
+    frame, depth, node = unit.frame, unit.depth, unit.frame.node
+    optional = frame.optional
+    for body, operand in zip(bodies, (if_true, if_false), strict=True):
+        frame.optional = optional + 1
+        try:
+            with unit.inside(body):
+                edges.append(Edge({RESULT: hold(unit, operand())}, body))
+        except Unreached:
+            unit.depth, frame.node = depth, node
+    frame.optional = optional
+    if len(edges) == 2 and unit.costly == costly:
+        unit.body += bodies[0] + bodies[1]
+        result = either(unit, unit.hold(chosen), *(edge.variables[RESULT] for edge in edges))
+    else:
+        unit.emit(ir.If(chosen, bodies[0], bodies[1]))
+        if not edges:
+            raise Unreached
+        result = merge(unit, edges, [RESULT])[RESULT]
+    return usable(result, "this expression")

@@ -32,7 +32,7 @@ def load(unit: Unit, node: ast.Name) -> Value:
     value = frame.variables.get(name)
     if value is None:
         if name not in frame.local_names:
-            return constant(_outer(unit, name))
+            return _outer(unit, name)
         if name not in frame.awaited:
             raise unassigned(name)
         frame.missed.setdefault(name, node)
@@ -51,7 +51,7 @@ def unassigned(name: str) -> Refusal:
     )
 
 
-def _outer(unit: Unit, name: str) -> object:
+def _outer(unit: Unit, name: str) -> Value:
     function = unit.frame.definition.function
     free = function.__code__.co_freevars
     if name in free:
@@ -64,22 +64,24 @@ def _outer(unit: Unit, name: str) -> object:
                 f"the enclosing function has not assigned {name!r}", "assign it before the launch"
             ) from None
     namespace = function.__globals__
-    value = _guarded(unit, namespace, name, namespace.get(name, MISSING))
-    if value is MISSING:
-        value = vars(builtins).get(name, MISSING)
-    if value is MISSING:
+    found = _guarded(unit, namespace, name, namespace.get(name, MISSING))
+    if not (isinstance(found, Static) and found.value is MISSING):
+        return found
+    if (value := vars(builtins).get(name, MISSING)) is MISSING:
         known = [*unit.frame.local_names, *namespace, *vars(builtins)]
         raise Refusal(
             f"the name {name!r} is not defined",
             suggestion(name, known) + "define or import it before the launch",
         )
-    return value
+    return constant(value)
 
 
-def _guarded(unit: Unit, holder: object, name: str, value: object) -> object:
+def _guarded(unit: Unit, holder: object, name: str, value: object) -> Value:
     if not unit.frame.is_library:
+        if hidden := unit.hiding.source(holder, name, value):
+            return hidden
         unit.guard(holder, name, value)
-    return value
+    return constant(value)
 
 
 def attribute(unit: Unit, owner: Static, name: str) -> Value:
@@ -109,7 +111,7 @@ def attribute(unit: Unit, owner: Static, name: str) -> Value:
             f"{describe(owner)} computes .{name} anew each time, so a change could not be seen",
             "pass the value as an argument, or keep it in a plain attribute or a global",
         )
-    return constant(_guarded(unit, holder, name, value))
+    return _guarded(unit, holder, name, value)
 
 
 def _is_fixed_module(holder: object) -> bool:

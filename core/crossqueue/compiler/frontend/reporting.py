@@ -1,17 +1,16 @@
-"""`print` and failed checks, as plain atomics and stores on the report's memory."""
+"""The messages of `print` and of checks."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from crossqueue.compiler import ir
-from crossqueue.compiler.frontend import records
-from crossqueue.compiler.frontend.builder import I64, YES, ZERO, negation
-from crossqueue.compiler.frontend.diagnostics import Refusal
-from crossqueue.compiler.frontend.records import Field, Site
-from crossqueue.compiler.frontend.unit import KERNEL_LABEL, Unit
+from crossqueue.compiler import ir, reports
+from crossqueue.compiler.builder import I64, YES, ZERO, negation
+from crossqueue.compiler.frontend.diagnostics import DeviceLimitError, Misfit, Refusal, TooLarge
+from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     MAX_TEXT,
+    Mixed,
     Scalar,
     Text,
     Tuple,
@@ -23,14 +22,14 @@ from crossqueue.compiler.frontend.values import (
     remedy_for,
 )
 
-MEMORY = ir.Memory("report", I64, "global", slot=ir.REPORT_SLOT)
+_Result = TypeVar("_Result")
 
 
 class Shown(NamedTuple):
-    """A run-time number in a message."""
+    """A run-time part of a message."""
 
-    field: Field
-    value: Scalar
+    piece: ir.Piece
+    words: tuple[ir.Expr, ...]
 
 
 Message: TypeAlias = list[str | Shown]
@@ -42,15 +41,19 @@ def show(value: Value, conversion: str = "s", format: str = "") -> Message:
         return [part for piece in value.pieces for part in show(*piece)]
     if isinstance(value, Tuple) and not is_known(value) and not format:
         return _show_tuple(value)
+    if isinstance(value, Mixed):
+        return [_show_mixed(value, conversion, format)]
     if not (is_known(value) or isinstance(value, Scalar)):
         raise Refusal(f"a kernel cannot show {describe(value)} here", remedy_for(value))
     if any(float(digits) > MAX_TEXT for digits in re.findall(r"\d+", format)):
         raise oversized_text()
     try:
         if isinstance(value, Scalar):
-            records.spell(value.kind.cls(1), conversion, format)
-            return [Shown(Field(value.kind, value.real.type, conversion, format), value)]
-        return [records.spell(python_object(value, "this"), conversion, format)]
+            reports.spell(value.kind.cls(1), conversion, format)
+            words = tuple(_word(part) for part in (value.real, value.imag) if part)
+            field = reports.Field(value.kind.cls, value.real.type, len(words), conversion, format)
+            return [Shown(field, words)]
+        return [reports.spell(python_object(value, "this"), conversion, format)]
     except (TypeError, ValueError, OverflowError) as error:
         raise Refusal(f"{describe(value)} cannot be shown: {error}", "change the format") from None
 
@@ -64,70 +67,68 @@ def _show_tuple(value: Tuple) -> Message:
     return [*pieces, ",)" if len(value.items) == 1 and not names else ")"]
 
 
+def _show_mixed(value: Mixed, conversion: str, format: str) -> Shown:
+    options = show(value.main, conversion, format)
+    chosen: ir.Expr = ZERO
+    for when, case in value.others:
+        chosen = ir.Select(I64, when, ir.Const(I64, len(options)), chosen)
+        # A format that suits only the main case, as ".2f" does not suit None, is left out.
+        try:
+            options += show(case, conversion, format)
+        except Refusal:
+            options += show(case)
+    return Shown(reports.Either(_pieces(options)), (chosen, *_words(options)))
+
+
 def write(unit: Unit, message: Message) -> None:
     """Print a message."""
-    if unit.target.interprets:
-        return
-    site = _add_site(unit, Site(_pieces(message)))
-    size = ir.Const(I64, site.words)
-    start = unit.variable(I64, "record")
-    unit.emit(ir.Atomic(start, "add", MEMORY, ir.Const(I64, records.CURSOR), size))
-    fits = ir.Compare("le", start, ir.Const(I64, records.PRINTED_WORDS - site.words))
-    with unit.inside([]) as body:
-        record = unit.hold(unit.binary("add", start, ir.Const(I64, records.PRINTED), exact=True))
-        unit.emit(ir.Store(MEMORY, record, ir.Const(I64, len(unit.sites))))
-        _store_record(unit, record, message)
-    unit.emit(ir.If(fits, body))
+    unit.emit(ir.Report("print", ir.Site(_pieces(message)), _words(message)))
 
 
 def check(
     unit: Unit, holds: ir.Expr, explain: Callable[[], Message], is_assertion: bool = False
 ) -> None:
-    """Report a failure where a condition is false. Unless `unit.stops`, the work-item goes on."""
+    """Have a work-item fail where a condition is false."""
     if holds == YES:
         return
     with unit.inside([]) as failing:
         message = explain()
-        if unit.target.interprets:
-            return
-        place = unit.places()[-1]
-        _add_site(unit, Site(_pieces(message), str(place), place.excerpt(), is_assertion))
-        record = ir.Const(I64, records.FAILURE)
-        earlier = unit.variable(I64, "failure")
-        number = ir.Const(I64, len(unit.sites))
-        unit.emit(ir.Atomic(earlier, "compare_exchange", MEMORY, record, number, expected=ZERO))
-        with unit.inside([]) as first:
-            _store_record(unit, record, message)
-        unit.emit(ir.If(ir.Compare("eq", earlier, ZERO), first))
-        if unit.stops:
-            unit.emit(ir.Exit(KERNEL_LABEL))
-    unit.emit(ir.If(negation(holds), failing))
+        site = ir.Site(_pieces(message), unit.location(), is_assertion)
+        unit.emit(ir.Report("fail", site, _words(message)))
+    unit.emit(ir.If(negation(holds), failing, rare=True))
 
 
-def _pieces(message: Message) -> tuple[str | Field, ...]:
-    return tuple(piece if isinstance(piece, str) else piece.field for piece in message)
+def attempted(unit: Unit, translate: Callable[[], _Result]) -> _Result | Refusal:
+    """Translate what only some paths come to, or give its refusal."""
+    frames, depth, node = len(unit.frames), unit.depth, unit.frame.node
+    try:
+        return translate()
+    except Refusal as refusal:
+        if refusal.error is DeviceLimitError or isinstance(refusal, TooLarge):
+            raise
+        while len(unit.frames) > frames:
+            unit.pop()
+        unit.depth, unit.frame.node = depth, node
+        return refusal
 
 
-def _add_site(unit: Unit, site: Site) -> Site:
-    if site.words > records.MAX_RECORD_WORDS:
-        most = records.MAX_RECORD_WORDS - records.PREAMBLE
+def refuse_when(unit: Unit, when: ir.Expr, refusal: Refusal) -> None:
+    """Have the work-items that come to what was refused fail."""
+    if isinstance(refusal, Misfit):
+        unit.misfits.add((refusal.value, refusal.dtype))
+    check(unit, negation(when), lambda: [refusal.problem], is_assertion=True)
+
+
+def _pieces(message: Message) -> tuple[str | ir.Piece, ...]:
+    return tuple(part if isinstance(part, str) else part.piece for part in message)
+
+
+def _words(message: Message) -> tuple[ir.Expr, ...]:
+    words = tuple(word for part in message if isinstance(part, Shown) for word in part.words)
+    most = reports.MAX_RECORD_WORDS - reports.PREAMBLE
+    if len(words) > most:
         raise Refusal(f"a message shows at most {most} run-time numbers", "split it in several")
-    unit.sites.append(site)
-    return site
-
-
-def _store_record(unit: Unit, record: ir.Expr, message: Message) -> None:
-    parts: Sequence[ir.Expr | None] = [
-        part
-        for piece in message
-        if isinstance(piece, Shown)
-        for part in (piece.value.real, piece.value.imag)
-    ]
-    words: dict[int, ir.Expr] = {1 + d: ir.Id("global", d) for d in range(unit.signature.ndim)}
-    words |= enumerate([_word(part) for part in parts if part is not None], records.PREAMBLE)
-    for position, word in words.items():
-        offset = unit.binary("add", record, ir.Const(I64, position), exact=True)
-        unit.emit(ir.Store(MEMORY, offset, word))
+    return words
 
 
 def _word(part: ir.Expr) -> ir.Expr:

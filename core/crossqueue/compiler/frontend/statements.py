@@ -35,10 +35,10 @@ from crossqueue.compiler.frontend.values import (
     Value,
     describe,
     is_none,
-    number,
+    numeric,
     python_object,
 )
-from crossqueue.language.kernel import Func
+from crossqueue.language.kernel import Func, Kernel
 
 
 def block(unit: Unit, body: Sequence[ast.stmt]) -> None:
@@ -83,7 +83,6 @@ def inline(
         unit.pop()
         raise Unreached
     result = merging.merge(unit, edges, [RESULT])[RESULT]
-    merging.note_result(unit, helper.source.tree, result)
     unit.pop()
     return merging.usable(result, f"the result of {helper.name}")
 
@@ -92,7 +91,7 @@ def _return(unit: Unit, node: ast.Return) -> None:
     frame = unit.frame
     value = hold(unit, evaluate(unit, node.value)) if node.value else NONE
     is_lambda = frame.definition.function.__code__.co_name == "<lambda>"
-    if len(unit.frames) == 1 and not is_none(value) and not is_lambda:
+    if isinstance(frame.definition, Kernel) and not is_none(value) and not is_lambda:
         raise Refusal(
             f"a kernel returns nothing, but this is {describe(value)}",
             "store the result in an array that is an argument, or combine it into a Reduction",
@@ -116,7 +115,7 @@ def _if(unit: Unit, node: ast.If) -> None:
             block(unit, source)
         if frame.reachable:
             edges.append(Edge(frame.variables, body))
-    merging.resume(unit, node, edges, lifetimes(frame.definition.source.tree).after[node])
+    merging.resume(unit, edges, lifetimes(frame.definition.source.tree).after[node])
 
 
 def _assign(unit: Unit, node: ast.Assign | ast.AnnAssign) -> None:
@@ -136,10 +135,10 @@ def _augmented(unit: Unit, node: ast.AugAssign) -> None:
         new = expressions.operate(unit, node.op, old, evaluate(unit, node.value))
         assignment.assign(unit, node.target, new)
         return
-    element = arrays.settled(unit, assignment.place(unit, node.target, is_update=True))
+    element = assignment.place(unit, node.target, is_update=True)
     old = arrays.read(unit, element)
     new = expressions.operate(unit, node.op, old, evaluate(unit, node.value))
-    arrays.write(unit, element, number(new, "an array's element"))
+    arrays.write(unit, element, numeric(new, "an array's element"))
 
 
 def _assert(unit: Unit, node: ast.Assert) -> None:

@@ -1,15 +1,13 @@
 """Translating a whole kernel, for one signature and one target."""
 
-import functools
+from collections.abc import Collection
 from typing import NamedTuple
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.compiled import Guard, Limit
-from crossqueue.compiler.frontend import arguments, reporting, statements
-from crossqueue.compiler.frontend.builder import symbol
+from crossqueue.compiler.builder import symbol
+from crossqueue.compiler.compiled import Guard, Hidden, Limit
+from crossqueue.compiler.frontend import arguments, routines, statements
 from crossqueue.compiler.frontend.diagnostics import DeviceLimitError, Refusal, explain
-from crossqueue.compiler.frontend.records import Report
-from crossqueue.compiler.frontend.tidying import eliminate_dead_code
 from crossqueue.compiler.frontend.unit import (
     KERNEL_LABEL,
     CallFrame,
@@ -19,45 +17,37 @@ from crossqueue.compiler.frontend.unit import (
     too_deep,
 )
 from crossqueue.compiler.outline import Outline
-from crossqueue.compiler.signature import Signature, slot_count
+from crossqueue.compiler.signature import Signature
 from crossqueue.compiler.target import Target
-from crossqueue.language.kernel import Kernel
+from crossqueue.compiler.tidying import eliminate_dead_code
+from crossqueue.language.kernel import Kernel, Options
 
 MAX_PRIVATE_BYTES = 64 * 1024
 
 
 class Translation(NamedTuple):
-    """A kernel's IR, and what else was learnt from its source."""
+    """A kernel's high-level IR, and what else was learnt from its source."""
 
     function: ir.Function
-    reads: frozenset[int]
-    writes: frozenset[int]
-    guards: tuple[Guard, ...]
-    limits: tuple[Limit, ...]
-    report: Report
-    outline: Outline | None
+    guards: tuple[Guard, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    hidden: Hidden | None = None
+    outline: Outline | None = None
     """Only a target that interprets gets one."""
 
 
 def translate(
-    kernel: Kernel, signature: Signature, target: Target, check_bounds: bool = False
+    kernel: Kernel,
+    signature: Signature,
+    target: Target,
+    options: Options,
+    changing: Collection[tuple[int, str]],
 ) -> Translation:
     """Turn a kernel into IR, or raise `CompileError`."""
-    unit = Unit(signature, target, check_bounds)
-    translation = _translate(unit, kernel)
-    checks = [site for site in unit.sites if not site.is_print]
-    if not (checks and unit.sync_points):
-        return translation
-    # A work-item that fails must still come to the barriers. What it asserted may be all that
-    # kept its indices good, so they are checked too.
-    unit = Unit(signature, target, check_bounds or any(site.is_assertion for site in checks))
-    unit.stops = False
-    return _translate(unit, kernel)
-
-
-def _translate(unit: Unit, kernel: Kernel) -> Translation:
-    signature, scope = unit.signature, Scope()
-    unit.inline = functools.partial(statements.inline, unit)
+    unit = Unit(
+        signature, target, options, routines.Helpers(), () if target.interprets else changing
+    )
+    scope = Scope()
     frame = CallFrame(kernel, scope, Landing(unit, "return"))
     frame.returned.label = KERNEL_LABEL
     unit.push(frame)
@@ -72,28 +62,27 @@ def _translate(unit: Unit, kernel: Kernel) -> Translation:
         raise explain(too_deep(), unit.places()) from None
     memories = [m for m in unit.memories if m.space == "global" or m.name in used]
     _check_memory(unit, memories)
-    sites = tuple(unit.sites) if reporting.MEMORY.name in used else ()
     function = ir.Function(
         symbol(kernel.name),
         signature.ndim,
         signature.local_size,
         signature.small,
-        signature.ndim + sum(map(slot_count, signature.arguments)),
-        [*memories, reporting.MEMORY] if sites else memories,
+        unit.slots + len(unit.hiding.first_slots),
+        memories,
         unit.reductions,
         body,
-        signature.short_extents if "host" in unit.target.traits else (),
+        signature.short_extents if "host" in target.traits else (),
+        options,
     )
-    if unit.sync_points and not (unit.stops and any(not site.is_print for site in sites)):
+    if unit.sync_points:
         _check_meetings(unit, function)
+    scope.outline.misfits = unit.misfits
     return Translation(
         function,
-        frozenset(slot for slot in unit.reads if slot >= 0),
-        frozenset(slot for slot in unit.writes if slot >= 0),
         tuple(unit.guards.values()),
         tuple(unit.limits.values()),
-        Report(kernel.name, signature.ndim, sites),
-        scope.outline if unit.target.interprets else None,
+        unit.hiding if unit.hiding.sources else None,
+        scope.outline if target.interprets else None,
     )
 
 

@@ -1,12 +1,18 @@
 """Indexing, joining and comparing tuples."""
 
+import functools
 from collections.abc import Sequence
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend import arithmetic, arrays, kinds, merging
-from crossqueue.compiler.frontend.builder import I64
+from crossqueue.compiler.builder import I64
+from crossqueue.compiler.frontend import arrays, comparison, kinds, merging
 from crossqueue.compiler.frontend.conversion import condition, hold, index, truth
 from crossqueue.compiler.frontend.diagnostics import Refusal
+from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     FALSE,
@@ -15,7 +21,9 @@ from crossqueue.compiler.frontend.values import (
     TRUE,
     Array,
     Literal,
+    Mixed,
     Number,
+    Numeric,
     Scalar,
     Slice,
     Static,
@@ -37,7 +45,7 @@ _METHODS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "@": "matmul"}
 
 
 def element(unit: Unit, whole: Tuple, key: Value) -> Value:
-    """Give `whole[key]`. An index that is known only at run time joins the items' types."""
+    """Give `whole[key]`."""
     items = whole.items
     if isinstance(key, Slice):
         bounds = [python_object(bound, "a tuple's slice") for bound in key]
@@ -45,7 +53,9 @@ def element(unit: Unit, whole: Tuple, key: Value) -> Value:
             return Tuple(items[slice(*bounds)])
         except (TypeError, ValueError) as error:
             raise Refusal(str(error), "slice a tuple with integers") from None
-    position = index(unit, key, "a tuple's index")
+    position = index(
+        unit, Literal(key.kind, key.value) if isinstance(key, Literal) else key, "a tuple's index"
+    )
     if isinstance(key, Literal) or not items:
         if not (isinstance(key, Literal) and -len(items) <= key.value < len(items)):
             raise Refusal(
@@ -59,8 +69,8 @@ def element(unit: Unit, whole: Tuple, key: Value) -> Value:
             f"and this one has {whole.size}",
             "pass the table as an array",
         )
-    position = unit.hold(position)
-    arrays.checked(unit, Scalar(kinds.INT, position), ir.Const(I64, len(items)), "a tuple of ")
+    count = ir.Const(I64, len(items))
+    position = unit.hold(arrays.checked(unit, Scalar(kinds.INT, position), count, "a tuple of "))
     paths = [{merging.RESULT: item} for item in items]
     patterns = merging.patterns_of(paths, [merging.RESULT])
     merging.usable(patterns[merging.RESULT], "an item that is chosen at run time")
@@ -69,7 +79,7 @@ def element(unit: Unit, whole: Tuple, key: Value) -> Value:
         meeting = merging.Merge(unit, patterns)
         meeting.select(unit.hold(ir.Compare("eq", position, ir.Const(I64, place))), path, chosen)
         chosen = meeting.variables
-    return merging.note_result(unit, unit.frame.node, chosen[merging.RESULT])
+    return chosen[merging.RESULT]
 
 
 def operate(symbol: str, left: Value, right: Value) -> Value:
@@ -102,10 +112,28 @@ def _require_plain(value: Value, *methods: str) -> None:
         value.require_plain(*methods)
 
 
-def equal(unit: Unit, left: Value, right: Value) -> Number:
+class _Compared(NamedTuple):
+    """Two objects, which a guard compares again at each launch if the answer may change."""
+
+    left: object
+    right: object
+
+    @property
+    def may_change(self) -> bool:
+        fixed = str, np.dtype, range, Real, complex
+        return not all(isinstance(v, fixed) or type(v).__eq__ is object.__eq__ for v in self)
+
+    @property
+    def are_equal(self) -> bool:
+        return bool(self.left == self.right)
+
+
+def equal(unit: Unit, left: Value, right: Value) -> Numeric:
     """Give `left == right`, for any two values."""
+    if Mixed in (type(left), type(right)):
+        return truth(unit, lift(unit, functools.partial(equal, unit), left, right, promotes=True))
     if is_number(left) and is_number(right):
-        return arithmetic.compare(unit, "eq", left, right)
+        return comparison.compare(unit, "eq", left, right)
     for side in (left, right):
         _require_plain(side, "__eq__", "__ne__")
     if isinstance(left, Tuple) and isinstance(right, Tuple):
@@ -119,7 +147,10 @@ def equal(unit: Unit, left: Value, right: Value) -> Number:
             raise Refusal(f"{describe(odd)} cannot be compared", remedy_for(odd))
     if is_known(left) and is_known(right):
         try:
-            return TRUE if python_object(left, "this") == python_object(right, "this") else FALSE
+            objects = _Compared(python_object(left, "this"), python_object(right, "this"))
+            if not unit.frame.is_library and objects.may_change:
+                unit.guard(objects, "are_equal", objects.are_equal)
+            return TRUE if objects.are_equal else FALSE
         except (TypeError, ValueError):
             pass
     elif is_none(left) or is_none(right):

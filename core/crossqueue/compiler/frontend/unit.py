@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from crossqueue.compiler import ir
+from crossqueue.compiler.builder import IrBuilder
 from crossqueue.compiler.compiled import Guard, Limit
-from crossqueue.compiler.frontend.builder import IrBuilder
-from crossqueue.compiler.frontend.diagnostics import DeviceLimitError, Refusal, SourceLocation
+from crossqueue.compiler.frontend.diagnostics import (
+    DeviceLimitError,
+    Refusal,
+    SourceLocation,
+    TooLarge,
+)
+from crossqueue.compiler.frontend.hiding import Hiding
 from crossqueue.compiler.frontend.kinds import Kind
-from crossqueue.compiler.frontend.records import Site
 from crossqueue.compiler.frontend.values import Array, Value
 from crossqueue.compiler.outline import Outline
-from crossqueue.compiler.signature import Signature
+from crossqueue.compiler.ranges import Ranges
+from crossqueue.compiler.signature import Signature, slot_count
 from crossqueue.compiler.target import Target
-from crossqueue.language.kernel import Definition, Func
+from crossqueue.language.kernel import Definition, Func, Options
 
 MAX_DEPTH = 100
 """How deeply statements, expressions and the helpers in them may nest."""
@@ -79,6 +85,8 @@ class Scope:
 
     outline: Outline = field(default_factory=Outline)
     heads: dict[ast.stmt, Variables] = field(default_factory=dict)
+    sums: dict[ast.stmt, set[str]] = field(default_factory=dict)
+    """The variables in which each loop adds up 16-bit floats."""
     arrays: dict[ast.AST, Array] = field(default_factory=dict)
     children: dict[object, Scope] = field(default_factory=dict)
 
@@ -125,16 +133,22 @@ def is_library(definition: Definition) -> bool:
 class Unit(IrBuilder):
     """A kernel on its way to IR, for one signature and one target."""
 
-    inline: Callable[[Func, list[Value], Variables, Scope], Value]
-    """Translates a helper's body in place, given the arguments by position and by name."""
-
-    def __init__(self, signature: Signature, target: Target, check_bounds: bool) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        signature: Signature,
+        target: Target,
+        options: Options,
+        helpers: Callable[[Unit, Func, list[Value], Variables, Scope], Value],
+        changing: Collection[tuple[int, str]] = (),
+    ) -> None:
+        """`helpers` translates a call of a helper, given the arguments by position and by name."""
+        super().__init__(Ranges(signature.ndim, signature.local_size, signature.small))
         self.signature = signature
         self.target = target
-        self.check_bounds = check_bounds and not target.interprets
-        self.stops = True
-        """A work-item ends at a failed check. It must go on where others would wait for it."""
+        self.helpers = helpers
+        self.allowed: ir.Freedom = "fast" if options.fastmath else ""
+        self.slots = signature.ndim + sum(map(slot_count, signature.arguments))
+        self.hiding = Hiding(changing, self.slots)
         self.frames: list[CallFrame] = []
         self.frame: CallFrame
         self.depth = 0
@@ -145,33 +159,22 @@ class Unit(IrBuilder):
         self.allocations: list[ir.Memory] = []
         """Each `private_array` call that was passed, in order."""
         self.declarations: dict[ir.Memory, list[SourceLocation]] = {}
-        self.reads: set[int] = set()
-        self.writes: set[int] = set()
         self.guards: dict[tuple[int, str], Guard] = {}
         self.limits: dict[int, Limit] = {}
         self.parameters: dict[int, str] = {}
         """The names of the Python int arguments, by slot."""
-        self.sites: list[Site] = []
+        self.misfits: set[tuple[object, str]] = set()
+        """The constants that fail a work-item when they are used as a type, with its name."""
         self.sync_points: dict[int, tuple[ir.Stmt, list[SourceLocation]]] = {}
         """Where each barrier and collective was written, by the id of its statement."""
 
     def call(self, helper: Func, *arguments: Value) -> Value:
-        """Inline one of the language's own helpers."""
-        return self.inline(helper, list(arguments), {}, Scope())
+        """Call one of the language's own helpers."""
+        return self.helpers(self, helper, list(arguments), {}, Scope())
 
     def extent(self, dim: int) -> ir.Expr:
         """Give the range's size in one dimension, which is not 0 where a work-item runs."""
-        most = 2**31 - 1 if self.signature.small else 2**62 - 1
-        return self.bounded(ir.Slot(ir.Type.I64, dim, extent=True), 1, most)
-
-    def position(self, kind: Literal["global", "local", "group"], dim: int) -> ir.Expr:
-        """Give one of the work-item's indices."""
-        count = self.bounds(self.extent(dim))[1]
-        if kind != "global":
-            assert self.signature.local_size is not None
-            size = self.signature.local_size[dim]
-            count = size if kind == "local" else count // size
-        return self.bounded(ir.Id(kind, dim), 0, count - 1)
+        return ir.Slot(ir.Type.I64, dim, extent=True)
 
     def guard(self, holder: object, name: str, value: object) -> None:
         """Have each launch test that a look-up still gives the object that was compiled in."""
@@ -189,7 +192,7 @@ class Unit(IrBuilder):
     def _resume(self) -> None:
         self.frame = self.frames[-1]
         definition = self.frame.definition
-        self.unfused = isinstance(definition, Func) and definition.unfused
+        self.freedom = "" if isinstance(definition, Func) and definition.unfused else self.allowed
 
     def descend(self, node: ast.stmt | ast.expr) -> ast.stmt | ast.expr:
         """Start on a node, and give the one that was current."""
@@ -199,7 +202,7 @@ class Unit(IrBuilder):
         if self.depth > MAX_DEPTH:
             raise too_deep()
         if max(self.steps, self.names) > MAX_STEPS:
-            raise Refusal(
+            raise TooLarge(
                 f"the kernel has over {MAX_STEPS} statements and expressions, with its helpers "
                 "inlined and its loops over tuples unrolled",
                 "loop over a range in place of repeating code, or split the kernel",
@@ -215,6 +218,11 @@ class Unit(IrBuilder):
         own = [frame for frame in self.frames if not frame.is_library] or self.frames
         return [SourceLocation(frame.definition, frame.node) for frame in own]
 
+    def location(self) -> SourceLocation:
+        """Give the last of `places`."""
+        frame = next((each for each in reversed(self.frames) if not each.is_library), self.frame)
+        return SourceLocation(frame.definition, frame.node)
+
     def type_of(self, kind: Kind) -> ir.Type:
         """Give the type in which this target holds a number, or each of its parts."""
         if kind.type is not ir.Type.F64 or self.target.fp64:
@@ -229,7 +237,7 @@ class Unit(IrBuilder):
 
 
 def too_deep() -> Refusal:
-    return Refusal(
+    return TooLarge(
         f"statements, expressions and helpers nest more than {MAX_DEPTH} deep here",
         "split long expressions into several statements, and flatten deep nests and elif chains",
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
@@ -30,12 +30,19 @@ class Scalar:
     imag: ir.Expr | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Literal:
     """A number that is known while compiling."""
 
-    kind: Kind
-    value: Any
+    __slots__ = ("kind", "present")
+
+    def __init__(self, kind: Kind, value: Any) -> None:
+        self.kind = kind
+        self.present = value
+        """The value, for `hiding` and for those that tell it what they do with this."""
+
+    @property
+    def value(self) -> Any:
+        return self.present
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,6 +50,26 @@ class Static:
     """Any other object that is known while compiling: a module, a function, a dtype, None."""
 
     value: Any
+
+
+class Case(NamedTuple):
+    """What a mixed value is where a bool is true."""
+
+    when: ir.Expr
+    value: Plain
+
+
+@dataclass(frozen=True, slots=True)
+class Mixed:
+    """A number whose type depends on the path taken, or which may be None; or one of some types.
+
+    It is `main` unless one of `others` holds, as at most one does. See `mixtures`.
+    """
+
+    main: Plain
+    others: tuple[Case, ...]
+    has_image: bool = False
+    """Whichever case holds, `main` is its value converted to that kind."""
 
 
 class Tuple:
@@ -155,9 +182,11 @@ class Conflict:
 
 
 Number: TypeAlias = Scalar | Literal
+Numeric: TypeAlias = Scalar | Literal | Mixed
+Plain: TypeAlias = Scalar | Literal | Static
 Value: TypeAlias = (
     Scalar | Literal | Static | Tuple | Array | ItemValue | Accumulator | Method | Slice | Text
-    | Partial | Conflict
+    | Mixed | Partial | Conflict
 )  # fmt: skip
 
 NONE = Static(None)
@@ -196,6 +225,12 @@ def integer(expr: ir.Expr) -> Number:
     return Scalar(kinds.INT, expr)
 
 
+def identity(literal: Literal) -> Hashable:
+    """Give what is equal only for the same number: 0.0 is not -0.0, and 1 is not 1.0."""
+    value = literal.value
+    return literal.kind, value if literal.kind.is_integral else np.asarray(value).tobytes()
+
+
 def is_number(value: Value) -> TypeGuard[Number]:
     return isinstance(value, Scalar | Literal)
 
@@ -229,6 +264,11 @@ def number(value: Value, what: str) -> Number:
     if isinstance(value, Scalar | Literal):
         return value
     raise Refusal(f"{what} takes a number, not {describe(value)}", remedy_for(value))
+
+
+def numeric(value: Value, what: str) -> Numeric:
+    """Insist on a number, whose type may depend on the path taken."""
+    return value if isinstance(value, Mixed) else number(value, what)
 
 
 def describe(value: Value) -> str:
@@ -277,6 +317,8 @@ def remedy_for(value: Value) -> str:
             return "ask it for an index, as in item.global_id(0), or launch over a plain range"
         case Accumulator():
             return "give it values with its combine(value) method"
+        case Mixed():
+            return "give it one type on every path, as in np.float32(v) or int(v)"
         case Method():
             return f"call it, as in {value.name}(...)"
         case Static(value=None):

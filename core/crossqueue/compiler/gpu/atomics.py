@@ -24,7 +24,7 @@ def update(frame: Frame, op: str, pointer: Pointer, value: Value, expected: Valu
     out.jump(retry)
     out.start(retry)
     old = frame.get(guess)
-    new = ops.binary(out, op, ops.bitcast(out, old, type), value, exact=True)
+    new = ops.binary(out, op, ops.bitcast(out, old, type), value)
     new = ops.bitcast(out, new, bits)
     # Most updates of a minimum or a maximum change nothing, and so need not contend.
     out.branch(frame.test("eq", new, old), done, swap)

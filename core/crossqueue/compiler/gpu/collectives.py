@@ -6,7 +6,7 @@ from crossqueue.compiler.gpu.dialect import Pointer
 from crossqueue.compiler.gpu.frame import Frame, word
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
-from crossqueue.compiler.llvm.casts import cast, fold
+from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import Value
 
 
@@ -83,7 +83,7 @@ class Collectives:
                 reaches = frame.test("ge", thread, reach)
                 source = ops.select(out, reaches, frame.apply("sub", thread, reach), thread)
                 earlier, own = self._read(source, value.type), frame.get(running)
-                own = ops.select(out, reaches, fold(out, op, earlier, own), own)
+                own = ops.select(out, reaches, ops.fold(out, op, earlier, own), own)
                 frame.set(running, own)
                 self._barrier()
                 self._write(thread, own)
@@ -96,7 +96,7 @@ class Collectives:
         reach = 1
         while reach < (lanes or min(self._lanes, self._threads)):
             source = frame.apply("and", frame.apply("sub", lane, reach), self._lanes - 1)
-            folded = fold(out, op, self.shuffle(value, source), value)
+            folded = ops.fold(out, op, self.shuffle(value, source), value)
             value = ops.select(out, frame.test("ge", lane, reach), folded, value)
             reach *= 2
         return value
@@ -173,7 +173,7 @@ class _ThroughShuffles(Collectives):
         if not inclusive:
             own = self.shuffle(own, frame.apply("sub", frame.apply("max", lane, 1), 1))
         is_first = frame.test("eq", self._subgroup(), 0)
-        result = ops.select(out, is_first, own, fold(out, op, earlier, own))
+        result = ops.select(out, is_first, own, ops.fold(out, op, earlier, own))
         return result if inclusive else ops.select(out, frame.test("eq", lane, 0), earlier, result)
 
     def _scan_totals(self, op: str, scanned: Value) -> None:
@@ -196,7 +196,7 @@ class _ThroughShuffles(Collectives):
                 frame.set(total, self._read(place, scanned.type))
             running = self._scan_subgroup(op, frame.get(total), min(count, self._lanes))
             if carry is not None:
-                running = fold(self._out, op, carry, running)
+                running = ops.fold(self._out, op, carry, running)
             if first + self._lanes < count:
                 carry = self.shuffle(running, word(self._lanes - 1))
             with frame.when(exists):

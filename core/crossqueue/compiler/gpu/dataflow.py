@@ -285,8 +285,8 @@ class _Item:
                 return self._load(expr, state)
         parts = [self._value(part, state) for part in operands(expr)]
         match expr:
-            case ir.Binary(op=op, exact=exact):
-                return graph.binary(op, parts[0], self._harmless(op, parts[1], state.mask), exact)
+            case ir.Binary(op=op, freedom=freedom):
+                return graph.binary(op, parts[0], self._harmless(op, parts[1], state.mask), freedom)
             case ir.Select():
                 return graph.select(*parts)
             case ir.Cast():
@@ -298,7 +298,8 @@ class _Item:
             case ir.Unary(op=op):
                 return graph.unary(op, *parts)
             case ir.Math(name=name):
-                return graph.node("math", type, name, *parts)
+                return graph.node("math", type, (name, expr.freedom), *parts)
+        raise AssertionError(f"a tile cannot hold {expr}")
 
     def _harmless(self, op: str, right: Node, mask: Mask) -> Node:
         """Keep a bad divisor or shift count from an item that is switched off."""

@@ -108,6 +108,10 @@ class Dialect(Target, ABC):
         """Call a function in `math`, on float32 or float64."""
         raise NotImplementedError
 
+    def approximate(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
+        """Compute a function in `approximations`, on float32."""
+        raise NotImplementedError
+
     def kernel_attributes(
         self, module: Module, threads: int, block: tuple[int, int, int] | None
     ) -> str:

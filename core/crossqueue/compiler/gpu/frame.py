@@ -73,10 +73,8 @@ class Frame:
         if memory.space == "private":
             array = f"[{max(memory.count, 1)} x {type_name(stored_type(memory.type))}]"
             return self._stack(f"{array}, align {_ARRAY_ALIGNMENT}")
-        slot = memory.slot
-        if slot == ir.REPORT_SLOT:
-            slot = self.function.slots + bool(self.function.reductions)
-            self._slot_count = slot + 1
+        slot = self.function.slot_of(memory)
+        self._slot_count = max(self._slot_count, slot + 1)
         attributes = f"align {memory.align}" if memory.align else ""
         if not memory.overlaps and self._sharers[memory.slot] == 1:
             if memory.name not in self.survey.written:
@@ -166,7 +164,9 @@ class Frame:
         right = ops.like(left, right) if isinstance(right, int) else right
         return ops.compare(self.out, op, left, right)
 
-    def math(self, name: str, arguments: list[Value]) -> Value:
+    def math(self, name: str, freedom: str, arguments: list[Value]) -> Value:
+        if freedom == "fast":
+            return self.dialect.approximate(self.out, name, arguments)
         if name == "fma":
             return ops.fma(self.out, *arguments)
         return self.dialect.call_math(self.out, name, arguments)

@@ -67,12 +67,12 @@ class ValueGraph:
         # The repr tells 0.0 from -0.0.
         return self.node("constant", type, (number, repr(number)))
 
-    def binary(self, op: str, left: Node, right: Node, exact: bool = False) -> Node:
+    def binary(self, op: str, left: Node, right: Node, freedom: str = "") -> Node:
         if left.type is Type.BOOL and op in ("and", "or"):
             for known, other in ((left, right), (right, left)):
                 if known.kind == "constant":
                     return other if bool(known.detail[0]) == (op == "and") else known
-        return self.node("binary", left.type, (op, exact and left.type.is_float), left, right)
+        return self.node("binary", left.type, (op, freedom), left, right)
 
     def unary(self, op: str, value: Node) -> Node:
         if (op, value.kind, value.type) == ("not", "constant", Type.BOOL):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack
 
-from crossqueue.compiler import ir
+from crossqueue.compiler import ir, passes
 from crossqueue.compiler.gpu import collectives, reductions, tiling
 from crossqueue.compiler.gpu.dataflow import Coarsening, Dataflow, Element
 from crossqueue.compiler.gpu.dialect import Dialect, IndexKind
@@ -28,7 +28,7 @@ _MAX_BLOCK_DEPTH = 64
 
 def lower(dialect: Dialect, function: ir.Function, survey: GpuFacts) -> tuple[str, Code]:
     """Give a kernel's LLVM module, and its `Code` with no binary yet."""
-    function = narrow(function)
+    function = passes.done("narrowing", narrow(function), low=True, narrowed=True)
     tile = tiling.choose(dialect, function)
     frame = Frame(dialect, function, survey, _geometry(dialect, function, tile))
     walk = _Walk(frame)

@@ -212,7 +212,7 @@ class Interleaving:
         parts = [self._values[operand] for operand in node.operands]
         match node.kind:
             case "binary":
-                return ops.binary(out, node.detail[0], parts[0], parts[1], node.detail[1])
+                return ops.binary(out, node.detail[0], parts[0], parts[1], freedom=node.detail[1])
             case "constant":
                 return constant(node.type, node.detail[0])
             case "cast":
@@ -226,7 +226,7 @@ class Interleaving:
             case "bitcast":
                 return ops.bitcast(out, parts[0], node.type)
             case "math":
-                return frame.math(node.detail, parts)
+                return frame.math(node.detail[0], node.detail[1], parts)
             case "slot":
                 return frame.slot(node.detail, node.type)
             case "origin":

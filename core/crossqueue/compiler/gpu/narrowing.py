@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.bounds import LOWEST, Bounds, fit
 from crossqueue.compiler.ir import Type
+from crossqueue.compiler.ranges import LOWEST, Ranges, fit
+from crossqueue.compiler.traversal import mapped, operands, with_operands
 
 _RING_OPERATIONS = ("add", "sub", "mul")
 
@@ -22,7 +23,7 @@ def narrow(function: ir.Function) -> ir.Function:
 class _Narrowing:
     def __init__(self, function: ir.Function) -> None:
         self._function = function
-        self._bounds = Bounds(function)
+        self._bounds = Ranges.within(function)
         self._counters: dict[str, ir.Var] = {}
 
     def body(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
@@ -30,8 +31,6 @@ class _Narrowing:
 
     def _statement(self, stmt: ir.Stmt) -> ir.Stmt:
         match stmt:
-            case ir.Assign(var, value):
-                return ir.Assign(var, self._same(value))
             case ir.Store(memory, offset, value):
                 return ir.Store(memory, self._offset(memory, offset), self._same(value))
             case ir.Atomic():
@@ -41,25 +40,13 @@ class _Narrowing:
                     value=self._same(stmt.value),
                     expected=stmt.expected and self._same(stmt.expected),
                 )
-            case ir.Combine():
-                return replace(stmt, value=self._same(stmt.value))
-            case ir.If(condition, then, otherwise):
-                return ir.If(self._same(condition), self.body(then), self.body(otherwise))
-            case ir.Block() | ir.Loop():
-                return replace(stmt, body=self.body(stmt.body))
             case ir.For():
                 return self._count(stmt)
             case ir.Collective():
                 source = stmt.source and self._low(stmt.source)
                 return replace(stmt, value=self._same(stmt.value), source=source)
-            case ir.Foreign():
-                arguments = tuple(
-                    (part[0], self._same(part[1])) if isinstance(part, tuple) else self._same(part)
-                    for part in stmt.arguments
-                )
-                return replace(stmt, arguments=arguments)
             case _:
-                return stmt
+                return mapped(with_operands(stmt, self._same), self.body)
 
     def _count(self, loop: ir.For) -> ir.For:
         if fit(self._bounds.of(loop.start), self._bounds.of(loop.stop), (loop.step, loop.step)):
@@ -90,8 +77,6 @@ class _Narrowing:
                 return expr if counter.type is expr.type else ir.Cast(expr.type, counter)
             case ir.Binary() if self._bounds.is_narrow(expr):
                 return ir.Cast(Type.I64, self._low(expr))
-            case ir.Binary(type, op, left, right, exact):
-                return ir.Binary(type, op, self._same(left), self._same(right), exact)
             case ir.Compare(op, left, right):
                 rewrite = (
                     self._low
@@ -101,16 +86,10 @@ class _Narrowing:
                 return ir.Compare(op, rewrite(left), rewrite(right))
             case ir.Cast(type, value) if type.is_float and self._bounds.fits(value):
                 return ir.Cast(type, self._low(value))
-            case ir.Unary() | ir.Cast() | ir.Bitcast():
-                return replace(expr, value=self._same(expr.value))
-            case ir.Select(type, condition, if_true, if_false):
-                return ir.Select(type, *map(self._same, (condition, if_true, if_false)))
-            case ir.Math(type, name, arguments):
-                return ir.Math(type, name, tuple(map(self._same, arguments)))
             case ir.Load(type, memory, offset):
                 return ir.Load(type, memory, self._offset(memory, offset))
             case _:
-                return expr
+                return with_operands(expr, self._same) if operands(expr) else expr
 
     def _low(self, expr: ir.Expr) -> ir.Expr:
         """Give an int64's lower half, as an int32."""

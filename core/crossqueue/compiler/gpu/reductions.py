@@ -12,7 +12,7 @@ from crossqueue.compiler.gpu.dialect import Pointer
 from crossqueue.compiler.gpu.frame import Frame, word
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
-from crossqueue.compiler.llvm.casts import fold
+from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import Value
 
 MAX_BLOCKS = 2048
@@ -26,7 +26,10 @@ class Reductions:
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
         self._all = frame.function.reductions
-        self._cells = {r.name: frame.cell(r.type, ops.identity(r.op, r.type)) for r in self._all}
+        self._cells = {
+            r.name: frame.cell(r.working_type, ops.identity(r.op, r.working_type))
+            for r in self._all
+        }
 
     @property
     def scratch_bytes(self) -> int:
@@ -37,7 +40,7 @@ class Reductions:
         """Fold a value into the thread's own total, unless `mask` is false."""
         frame, cell = self._frame, self._cells[reduction.name]
         before = frame.get(cell)
-        after = fold(frame.out, reduction.op, before, value)
+        after = ops.fold(frame.out, reduction.op, before, value)
         frame.set(cell, after if mask is None else ops.select(frame.out, mask, after, before))
 
     def finish(self, group: Collectives) -> None:
@@ -66,18 +69,21 @@ class Reductions:
 
         # All blocks go on to the barriers below: some compilers mishandle one under a condition.
         for reduction in self._all:
-            frame.set(self._cells[reduction.name], ops.identity(reduction.op, reduction.type))
+            frame.set(
+                self._cells[reduction.name], ops.identity(reduction.op, reduction.working_type)
+            )
         count = ops.select(out, is_last, blocks, word(0))
         with frame.stride(thread, count, word(frame.geometry.threads), unroll=True) as block:
             for number, reduction in enumerate(self._all):
                 bits = frame.load(self._place(number, block), Type.U64, volatile=True)
-                self.combine(reduction, frame.from_bits(bits, reduction.type))
+                self.combine(reduction, frame.from_bits(bits, reduction.working_type))
         totals = self._fold_block(group)
         with frame.when(frame.apply("and", leads, is_last)):
             frame.store(tickets, word(0))
             for reduction, total in zip(self._all, totals, strict=True):
                 result = frame.address(reduction.slot)
-                frame.store(frame.advance(result, reduction.type, word(reduction.offset)), total)
+                place = frame.advance(result, reduction.type, word(reduction.offset))
+                frame.store(place, cast(out, total, reduction.type))
 
     def _fold_block(self, group: Collectives) -> list[Value]:
         return [group.reduce(r.op, self._frame.get(self._cells[r.name])) for r in self._all]

@@ -100,6 +100,8 @@ class ItemLowering:
                 self._assign(stmt.result, self._collective(stmt))
             case ir.Foreign():
                 self._foreign(stmt)
+            case _:
+                raise AssertionError(f"{stmt} was not lowered")
 
     def _assign(self, var: ir.Var | None, value: Value) -> None:
         if var is not None:
@@ -213,8 +215,8 @@ class ItemLowering:
                 return frame.get(self._cells[name]) if name in self._cells else constant(type, 0)
             case ir.Const(type, number):
                 return constant(type, number)
-            case ir.Binary(_, op, left, right, exact):
-                return ops.binary(out, op, self._value(left), self._value(right), exact)
+            case ir.Binary(_, op, left, right, exact, freedom):
+                return ops.binary(out, op, self._value(left), self._value(right), exact, freedom)
             case ir.Slot(type, index, _, multiple):
                 slot = frame.slot(index, type)
                 # Clearing bits that are clear shows LLVM which rows it can load as vectors.
@@ -233,5 +235,6 @@ class ItemLowering:
                 return ops.select(out, *map(self._value, (condition, if_true, if_false)))
             case ir.Bitcast(type, value):
                 return ops.bitcast(out, self._value(value), type)
-            case ir.Math(_, name, arguments):
-                return frame.math(name, [self._value(argument) for argument in arguments])
+            case ir.Math(_, name, arguments, freedom):
+                return frame.math(name, freedom, [self._value(each) for each in arguments])
+        raise AssertionError(f"{expr} was not lowered")

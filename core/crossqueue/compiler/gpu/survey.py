@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.traversal import walk
+from crossqueue.compiler.traversal import touched, walk
 
 
 class GpuFacts:
@@ -16,10 +16,9 @@ class GpuFacts:
         self.loops = 0
         for stmt in walk(function.body):
             self.loops += isinstance(stmt, ir.Loop | ir.For)
-            if isinstance(stmt, ir.Store | ir.Atomic):
-                self.written.add(stmt.memory.name)
-            elif isinstance(stmt, ir.Foreign):
+            self.written.update(memory.name for memory in touched(stmt))
+            if isinstance(stmt, ir.Foreign):
                 self.foreign.append(stmt)
-                self.written.update(p[0].name for p in stmt.arguments if isinstance(p, tuple))
-            if isinstance(stmt, ir.Atomic | ir.Barrier | ir.Collective | ir.Foreign):
+            is_atomic = isinstance(stmt, ir.Atomic) and stmt.memory.slot not in ir.REPORT_SLOTS
+            if is_atomic or isinstance(stmt, ir.Barrier | ir.Collective | ir.Foreign):
                 self.communicates = True

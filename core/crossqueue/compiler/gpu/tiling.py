@@ -25,7 +25,7 @@ _SLOW_OPERATION = 16
 def choose(dialect: Dialect, function: ir.Function) -> Coarsening:
     if function.ndim == 0 or function.local_size is not None:
         return Coarsening()
-    if any(memory.space != "global" or memory.slot < 0 for memory in function.memories):
+    if any(memory.space != "global" for memory in function.memories):
         return Coarsening()
     cost = cost_of(function.body)
     if (allowed := _affordable(cost, _BUDGET)) < 2:
@@ -123,7 +123,7 @@ def is_slow(expr: ir.Expr) -> bool:
         case ir.Binary(op="div" | "rem"):
             return expr.type.is_float or not isinstance(expr.right, ir.Const)
         case ir.Math(name=name):
-            return name != "fma"
+            return name != "fma" and expr.freedom != "fast"
     return isinstance(expr, ir.Unary) and expr.op == "sqrt"
 
 

@@ -8,6 +8,7 @@ from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.operations import like
 from crossqueue.compiler.llvm.text import HALVES, Builder, Value, constant
+from crossqueue.compiler.ranges import LIMITS
 
 _LLVM_HALVES = {Type.F16: "half", Type.BF16: "bfloat"}
 
@@ -41,17 +42,9 @@ def cast(out: Builder, value: Value, type: Type) -> Value:
     return value._replace(type=type)
 
 
-def fold(out: Builder, op: str, left: Value, right: Value) -> Value:
-    """Take one step of a reduction in any type. Halves are rounded after it."""
-    if left.type not in HALVES:
-        return ops.fold(out, op, left, right)
-    wide = ops.fold(out, op, cast(out, left, Type.F32), cast(out, right, Type.F32))
-    return cast(out, wide, left.type)
-
-
 def _saturate(out: Builder, value: Value, type: Type) -> Value:
     # `llvm.fptosi.sat` means this, but x86 takes its vectors apart.
-    lowest, highest = ops.integer_limits(type)
+    lowest, highest = LIMITS[type]
     result = ops.convert(out, "fptosi" if type.is_signed else "fptoui", value, type)
     for condition, number in (
         (ops.compare(out, "le", value, like(value, lowest)), lowest),
@@ -63,7 +56,7 @@ def _saturate(out: Builder, value: Value, type: Type) -> Value:
 
 
 def _with(out: Builder, op: str, value: Value, number: int | float) -> Value:
-    return ops.binary(out, op, value, like(value, number), exact=value.type.is_float)
+    return ops.binary(out, op, value, like(value, number))
 
 
 def _round_to_odd(out: Builder, value: Value) -> Value:

@@ -14,9 +14,12 @@ from crossqueue.compiler.llvm.text import (
     overload,
     type_name,
 )
+from crossqueue.compiler.ranges import LIMITS
 
 _FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
 _FOLDS = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
+# With nsz as well, LLVM would cancel `(a + b) - a`, and lose a NaN in `a`.
+_FLAGS = {"": "", "fuse": " contract", "fast": " contract reassoc arcp"}
 _BOOL_OPERATIONS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
 
@@ -107,7 +110,9 @@ def unary(out: Builder, op: str, value: Value) -> Value:
     return negated if op == "neg" else binary(out, "max", value, negated)
 
 
-def binary(out: Builder, op: str, left: Value, right: Value, exact: bool = False) -> Value:
+def binary(
+    out: Builder, op: str, left: Value, right: Value, exact: bool = False, freedom: str = ""
+) -> Value:
     """Write an `ir.Binary`. The caller keeps a bad divisor out of lanes that are switched off."""
     type = left.type
     if type.is_float:
@@ -115,7 +120,7 @@ def binary(out: Builder, op: str, left: Value, right: Value, exact: bool = False
             return _float_extreme(out, op, left, right)
         if op == "copysign":
             return intrinsic(out, op, left, right)
-        instruction = f"f{op}" if exact or op == "div" else f"f{op} contract"
+        instruction = f"f{op}{_FLAGS[freedom]}"
     elif type is Type.BOOL:
         instruction = _BOOL_OPERATIONS.get(op, op)
     elif op in ("min", "max"):
@@ -174,16 +179,9 @@ def identity(op: str, type: Type, width: int = 1) -> Value:
     elif type is Type.BOOL:
         number = op == "min"
     else:
-        lowest, highest = integer_limits(type)
+        lowest, highest = LIMITS[type]
         number = highest if op == "min" else lowest
     return constant(type, number, width)
-
-
-def integer_limits(type: Type) -> tuple[int, int]:
-    """Give an integer type's lowest and highest values."""
-    if type.is_signed:
-        return -(2 ** (type.bits - 1)), 2 ** (type.bits - 1) - 1
-    return 0, 2**type.bits - 1
 
 
 def fold(out: Builder, op: str, left: Value, right: Value) -> Value:

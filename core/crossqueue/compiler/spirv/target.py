@@ -147,6 +147,8 @@ class SpirvTarget(GpuTarget):
         return " ".join(attributes)
 
     def job(self, text: str) -> Job:
+        # LLVM 22 takes leave to reorder for SPIR-V's `Fast`, which rules out NaN and infinity too.
+        text = text.replace(" contract reassoc ", " contract ")
         # SPIR-V allows or forbids fused multiply-adds for a whole kernel.
         if not _UNFUSED_STEP.search(text):
             text += "!opencl.enable.FP_CONTRACT = !{}\n"

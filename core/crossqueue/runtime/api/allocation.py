@@ -63,7 +63,7 @@ def array(queue: Submitter, obj: Any, dtype: Any, kind: str) -> Array:
 
 def asarray(queue: Submitter, obj: Any, copy: bool | None) -> Array:
     context = queue._device_context
-    if copy:
+    if copy or (copy is None and _is_plain(obj) and not obj.dtype.isnative):
         return array(queue, obj, None, "device")
     view = queue._view(obj) if foreign.is_array(obj, context) else None
     if view is None or view._buffer is not None or not context.reaches(view):

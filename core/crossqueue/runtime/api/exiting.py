@@ -12,7 +12,7 @@ from typing import TypeGuard
 from crossqueue.errors import Error
 from crossqueue.runtime._native import await_native, tick
 from crossqueue.runtime.api import leases
-from crossqueue.runtime.resources import device_context, timeline
+from crossqueue.runtime.resources import device_context, reports, timeline
 from crossqueue.runtime.scheduling import waiting
 from crossqueue.runtime.scheduling.host_access import HostAccess
 from crossqueue.runtime.scheduling.scopes import Held, active
@@ -27,6 +27,7 @@ def _finish() -> None:
         return  # Work is still running, so nothing can be released.
     finally:
         failures.report_all()
+        reports.print_unheeded(0)
         trace.write()
     housekeeper.stop()
     # A daemon thread may be in the middle of a driver's call, and would crash the process.

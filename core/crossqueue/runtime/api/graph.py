@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from crossqueue.errors import DriverError, UnsupportedError
 from crossqueue.runtime._native import GraphBase, Mode, State, Submission, Use
 from crossqueue.runtime.commands.plan import Access, Command, Plan, joined, merged
-from crossqueue.runtime.resources import foreign, native_queue
+from crossqueue.runtime.resources import foreign, native_queue, reports
 from crossqueue.runtime.resources.native_queue import NativeQueue
 from crossqueue.runtime.resources.pool import host_storage
 from crossqueue.runtime.scheduling import capture
@@ -47,6 +47,7 @@ class Graph(GraphBase):
             # A native queue of its own, since others may use the queue's, or it may be one that a
             # driver cannot capture.
             self._capture = native_queue.create(queue._device_context)
+            self._capture.graph_reports = reports.DeviceReports(queue._device_context)
             self._capture.driver.begin_capture()
 
     def _schedule(self, depends_on: DependsOn) -> Event:
@@ -98,6 +99,11 @@ class Graph(GraphBase):
             handle = OwnedHandle(key, driver.release, parent=context.handle)
             plan.calls = [lambda native: driver.launch(native.driver)]
             plan.resources = [*plan.resources, handle, self._capture]
+            if plan.checks:
+                fetch = self._capture.graph_reports.fetching()
+                plan.calls = [*self._capture.graph_reports.clearing(), *plan.calls, fetch]
+                self._idle_reports = fetch.idle
+        self._report_count = len(plan.checks) if self._idle_reports is None else 1
         self._accesses = _net_accesses(self._commands)
         uses = [Use(view, mode) for view, mode in self._accesses]
         if not self._queue._order:
@@ -113,7 +119,9 @@ class Graph(GraphBase):
         self._allow_direct_launches(self._plan)
 
     def _allow_direct_launches(self, plan: Plan) -> None:
-        if self._queue._order and not (self._after or plan.checks or plan.calls_user):
+        context = self._queue._device_context
+        is_brief = all(reports.is_brief(compiled, context) for compiled in plan.checks)
+        if self._queue._order and is_brief and not (self._after or plan.calls_user):
             self._keep, self._calls = plan.resources, list(plan.calls)
 
     def __str__(self) -> str:

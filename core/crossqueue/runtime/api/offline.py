@@ -9,7 +9,7 @@ from crossqueue import forks
 from crossqueue.backends import Backend
 from crossqueue.compiler.target import Target
 from crossqueue.errors import ArgumentError, BackendUnavailableError, Error
-from crossqueue.language.kernel import Kernel
+from crossqueue.language.kernel import Launchable
 from crossqueue.plugin import discovery
 from crossqueue.runtime import _native
 from crossqueue.runtime.api.platform import chosen_device
@@ -57,7 +57,7 @@ def targets() -> list[Backend]:
 
 def compile(
     size: Any,
-    kernel: Kernel,
+    kernel: Launchable,
     *example_args: object,
     backend: str | None = None,
     arch: str | None = None,
@@ -66,15 +66,15 @@ def compile(
 
     >>> print(compile(n, saxpy, 2.0, x, y, backend="cuda", arch="sm_90").assembly)  # doctest: +SKIP
     """
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, Launchable):
         raise ArgumentError(f"{kernel!r} is not a kernel: mark the function @crossqueue.kernel")
     with forks.postponed():
         from crossqueue.runtime.commands.signatures import signature_of
 
         target = _target(backend, arch)
         packer = Packer._of(cast(DeviceContext, _Anywhere()))
-        signature = signature_of(*packer._pack(size, kernel, example_args))
-        code = compile_for(kernel, signature, target, listing=True).code
+        key, constants, slots = packer._pack(size, kernel, example_args)
+        code = compile_for(kernel, signature_of(key, constants), target, slots, listing=True).code
     return Compilation(
         Backend(target.backend), target.arch, code.entry, code.binary, code.assembly, code.llvm
     )

@@ -199,6 +199,8 @@ class Queue(Submitter):
         for submission in ordering.awaited_by(self) + ([own.marker()] if own.exposed else []):
             waiting.wait(submission)
         self._device_context.check()
+        if (captured := self._device_context.captured_reports) is not None:
+            self._failures.add(captured.collect(), True)
         errors = self._failures.collect()
         handler = self._async_handler or self._context._async_handler
         if errors and handler is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from crossqueue.language.kernel import Kernel
+from crossqueue.language.kernel import Launchable
 from crossqueue.runtime._native import KernelCall, View
 from crossqueue.runtime.commands.plan import (
     Access,
@@ -27,7 +27,7 @@ class KernelLaunch(Command):
         self,
         packer: Packer,
         size: object,
-        kernel: Kernel,
+        kernel: Launchable,
         arguments: tuple[object, ...],
         prepared: tuple[KernelCall, Sequence[tuple[int, View, int]]] | None = None,
     ) -> None:
@@ -58,11 +58,8 @@ class KernelLaunch(Command):
             slot: location(placed(view, context), context)
             for slot, (view, _) in zip(self.slots, self.accesses, strict=True)
         }
-        if not code.compiled.report_bytes:
-            return Plan(self.name, [self.call.placed(locations, 0)], resources=[code])
-        report = context.allocate(code.compiled.report_bytes, "device")
-        call = self.call.placed(locations, report.handle)
-        return Plan(self.name, [call], checks=[(code.compiled, report)], resources=[code, report])
+        checks = [code.compiled] if code.compiled.report_bytes else []
+        return Plan(self.name, [self.call.placed(locations)], checks=checks, resources=[code])
 
     def __str__(self) -> str:
         arrays = ", ".join(described(*access) for access in self.accesses)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from crossqueue.compiler.compiled import CompiledKernel
 from crossqueue.errors import ArgumentError
 from crossqueue.plugin.drivers import Location
-from crossqueue.runtime._native import BufferStateBase, Mode, Storage, Use, View
+from crossqueue.runtime._native import BufferStateBase, Mode, Use, View
 from crossqueue.runtime.resources.device_context import DeviceContext
 from crossqueue.runtime.resources.foreign import producers_of
 from crossqueue.runtime.resources.native_queue import Call, NativeQueue
@@ -40,8 +40,8 @@ class Plan:
     uses: Sequence[Use] = ()
     producers: Sequence[NativeQueue] = ()
     """The streams of other libraries' arrays: it follows them, and they then follow it."""
-    checks: Sequence[tuple[CompiledKernel, Storage]] = ()
-    """The kernels in it that may print or fail, each with its report's memory."""
+    checks: Sequence[CompiledKernel] = ()
+    """The kernels in it that may print or fail."""
     resources: Sequence[object] = ()
     """Code and temporary memory, which must live until it has ended."""
     on_host: bool = False

@@ -16,10 +16,10 @@ from crossqueue import forks
 from crossqueue.compiler.compiled import CompiledKernel
 from crossqueue.compiler.target import Target
 from crossqueue.errors import ArgumentError
-from crossqueue.language.kernel import Kernel
+from crossqueue.language.kernel import Launchable
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import Mode, Specialisation, View
-from crossqueue.runtime.resources import foreign
+from crossqueue.runtime.resources import foreign, reports
 from crossqueue.runtime.resources.device_context import DeviceContext
 from crossqueue.runtime.support import forking, trace
 from crossqueue.runtime.support.ownership import Key, OwnedHandle
@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 BOUNDS_VARIABLE = "CROSSQUEUE_CHECK_BOUNDS"
 MAX_SPECIALISATIONS = 1024
 """For one kernel. Past it the oldest is dropped, and would come back from the cache."""
+_PARTICULAR_VARIANTS = 4
+"""So many variants of one specialisation assume all that their launches allow. As many more serve
+whatever launches they can, and the last assumes nothing."""
+_MAX_VARIANTS = 16
+_CHANGES_TO_HIDE = 2
 _MAX_CONSTANT_DEPTH = 8
 _EXACT = (int, str, range, np.dtype, BuiltinFunctionType)
 
@@ -56,9 +61,26 @@ class _CodeCache:
 
     def __init__(self, context: DeviceContext) -> None:
         self.programs: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
-        self.keys: weakref.WeakKeyDictionary[Kernel, set[Hashable]] = weakref.WeakKeyDictionary()
+        self.keys: weakref.WeakKeyDictionary[Launchable, set[Hashable]] = (
+            weakref.WeakKeyDictionary()
+        )
         """Those under which kernels hold it."""
         weakref.finalize(context, self._forget)
+
+    def load(self, context: DeviceContext, compiled: CompiledKernel) -> Loaded:
+        loaded = None if context.device.target.interprets else self.programs.get(compiled.key)
+        if loaded is None:
+            loaded = self.programs[compiled.key] = Loaded(context, compiled)
+            context.recent.append(loaded)
+        return loaded
+
+    def keep(self, kernel: Launchable, key: Hashable, variants: tuple[Specialisation, ...]) -> None:
+        if len(kernel.specialisations) >= MAX_SPECIALISATIONS:
+            oldest = next(iter(kernel.specialisations.copy()))
+            kernel.specialisations.pop(oldest, None)
+            self.keys.get(kernel, set()).discard(oldest)
+        kernel.specialisations[key] = variants
+        self.keys.setdefault(kernel, set()).add(key)
 
     def _forget(self) -> None:
         """A kernel is often a global, and would keep the code of every context that ever ran it."""
@@ -91,37 +113,37 @@ class Packer(_native.PackerBase):
         return tuple(_identity(value, 0) for value in constants)
 
     def _specialise(
-        self, kernel: Kernel, key: Hashable, packed: bytes, constants: list[object]
+        self,
+        kernel: Launchable,
+        key: Hashable,
+        packed: bytes,
+        constants: list[object],
+        slots: list[int],
     ) -> Specialisation:
+        """Compile for a launch that none of the code under its key admits."""
         with forks.postponed():
-            return self._compile(kernel, key, packed, constants)
+            from crossqueue.runtime.commands.signatures import reduces, signature_of
 
-    def _compile(
-        self, kernel: Kernel, key: Hashable, packed: bytes, constants: list[object]
-    ) -> Specialisation:
-        from crossqueue.runtime.commands.signatures import reduces, signature_of
-
-        context = self._device_context
-        context.check()
-        signature = signature_of(packed, constants)
-        with trace.span(f"compile {kernel.name}", "compile", device=context.device.selector):
-            target = context.device.target
-            compiled = compile_for(kernel, signature, target)
-            with _lock:
-                cache = _caches.get(context) or _caches.setdefault(context, _CodeCache(context))
-                loaded = None if target.interprets else cache.programs.get(compiled.key)
-                if loaded is None:
-                    loaded = cache.programs[compiled.key] = Loaded(context, compiled)
-                    context.recent.append(loaded)
-                code = Specialisation(
-                    compiled, loaded, reduces(signature.arguments), target.interprets
-                )
-                if len(kernel.specialisations) >= MAX_SPECIALISATIONS:
-                    oldest = next(iter(kernel.specialisations.copy()))
-                    kernel.specialisations.pop(oldest, None)
-                    cache.keys.get(kernel, set()).discard(oldest)
-                kernel.specialisations[key] = code
-                cache.keys.setdefault(kernel, set()).add(key)
+            context = self._device_context
+            context.check()
+            signature, target = signature_of(packed, constants), context.device.target
+            others = _still_current(kernel, key)
+            misses = sum(code.hidden_slots() is not None for code in others)
+            is_particular = misses < _PARTICULAR_VARIANTS
+            with trace.span(f"compile {kernel.name}", "compile", device=context.device.selector):
+                known = slots if misses < 2 * _PARTICULAR_VARIANTS else None
+                compiled = compile_for(kernel, signature, target, known, particular=is_particular)
+                with _lock:
+                    cache = _caches.get(context) or _caches.setdefault(context, _CodeCache(context))
+                    code = Specialisation(
+                        compiled,
+                        cache.load(context, compiled),
+                        reduces(signature.arguments),
+                        target.interprets,
+                        reports.is_brief(compiled, context),
+                        is_particular,
+                    )
+                    cache.keep(kernel, key, (*others[1 - _MAX_VARIANTS :], code))
         return code
 
     def _refuse_write(self, source: object) -> ArgumentError:
@@ -131,23 +153,52 @@ class Packer(_native.PackerBase):
             )
         return ArgumentError("it is written, but the array is read-only: pass a writable copy")
 
-    def _blame(self, error: ArgumentError, kernel: Kernel, ndim: int, index: int) -> ArgumentError:
-        code = kernel.function.__code__
-        names = code.co_varnames[bool(ndim) : code.co_argcount]
+    def _blame(
+        self, error: ArgumentError, kernel: Launchable, ndim: int, index: int
+    ) -> ArgumentError:
+        names = kernel.parameter_names[bool(ndim) :]
         name = repr(names[index]) if index < len(names) else f"number {index + 1}"
         return type(error)(f"argument {name} of kernel {kernel.name}: {error}")
 
 
+def _still_current(kernel: Launchable, key: Hashable) -> list[Specialisation]:
+    """Give the code under a key whose globals are as they were, and count those that changed."""
+    outdated = {code: code.outdated() for code in kernel.specialisations.get(key, ())}
+    if len(kernel.changes) > MAX_SPECIALISATIONS:
+        kernel.changes.clear()
+    for name in {name for names in outdated.values() for name in names}:
+        kernel.changes[name] = kernel.changes.get(name, 0) + 1
+    return [code for code, names in outdated.items() if not names]
+
+
 def compile_for(
-    kernel: Kernel, signature: Signature, target: Target, *, listing: bool = False
+    kernel: Launchable,
+    signature: Signature,
+    target: Target,
+    slots: list[int] | None,
+    *,
+    particular: bool = False,
+    listing: bool = False,
 ) -> CompiledKernel:
     from crossqueue.compiler.pipeline import compile_kernel
 
     value = os.environ.get(BOUNDS_VARIABLE, "").strip().lower()
     if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
         raise ArgumentError(f"{BOUNDS_VARIABLE} is 1 or 0, not {value!r}")
-    check = value in ("1", "true", "yes", "on")
-    return compile_kernel(kernel, signature, target, check_bounds=check, listing=listing)
+    options = kernel.options
+    if value:
+        options = options._replace(unchecked=value in ("0", "false", "no", "off"))
+    changing = {name for name, count in kernel.changes.copy().items() if count >= _CHANGES_TO_HIDE}
+    return compile_kernel(
+        kernel,
+        signature,
+        target,
+        options=options,
+        slots=slots,
+        particular=particular,
+        changing=changing,
+        listing=listing,
+    )
 
 
 def _identity(value: object, depth: int) -> tuple[object, object]:

@@ -41,7 +41,7 @@ cdef struct Reference:
     bint readonly
 
 cdef struct Packed:
-    uint64_t slots[MAX_SLOTS + 2]
+    uint64_t slots[MAX_SLOTS + 3]
     uint8_t key[KEY_HEADER + 4 * MAX_ARGUMENTS]
     Reference references[MAX_ARGUMENTS + 1]     # One is filled in before the limit is checked.
     int slot_count
@@ -93,11 +93,16 @@ cdef class PackerBase:
         return freeze(&packed, self, specialise(&packed, self, kernel, constants, None))
 
     def _pack(self, size, kernel, tuple arguments):
-        """Give the key and the constants of a launch, and compile nothing."""
+        """Give the key, the constants and the slots of a launch, and compile nothing."""
         cdef Packed packed
         cdef list constants = []
         pack(&packed, self, size, kernel, kernel.constants, arguments, [], constants)
-        return PyBytes_FromStringAndSize(<char *>packed.key, packed.key_bytes), constants
+        key = PyBytes_FromStringAndSize(<char *>packed.key, packed.key_bytes)
+        return key, constants, slots_of(&packed)
+
+
+cdef list slots_of(Packed *packed):
+    return [packed.slots[slot] for slot in range(packed.slot_count)]
 
 
 cdef extern from *:

@@ -15,8 +15,14 @@ cdef class Specialisation:
     cdef bytes key                  # set once it has been its kernel's `latest`
     cdef tuple guards
     cdef tuple limits
+    cdef Preconditions preconditions
+    cdef bint is_particular         # no other code for its key suits the launches that it admits
+    cdef tuple sources              # the hidden globals
+    cdef list seen                  # their values, when `hidden` was worked out
+    cdef tuple hidden               # their slots, or None if those values need other code
     cdef uint8_t[MAX_SLOTS] modes
-    cdef bint reports
+    cdef tuple reporters            # a report's `kernels`, or None if it has no report
+    cdef bint is_brief
     cdef bint reduces
     cdef bint interpreted
     cdef int64_t scratch_bytes
@@ -29,7 +35,8 @@ cdef class Specialisation:
     cdef Shape last_shape
     cdef bint last_runs
 
-    def __init__(self, compiled, loaded, bint reduces, bint interpreted):
+    def __init__(self, compiled, loaded, bint reduces, bint interpreted, bint is_brief,
+                 bint is_particular):
         geometry = compiled.code.geometry
         self.compiled = compiled
         self.loaded = loaded
@@ -39,7 +46,14 @@ cdef class Specialisation:
         memset(self.modes, READ, MAX_SLOTS)
         for slot in compiled.writes:
             self.modes[<int>slot] = READ | WRITE if slot in compiled.reads else WRITE
-        self.reports = compiled.report_bytes != 0
+        if compiled.preconditions:
+            self.preconditions = Preconditions(compiled.preconditions)
+        self.is_particular = is_particular
+        if compiled.hidden is not None:
+            self.sources, self.hidden = compiled.hidden.sources, compiled.hidden.first_slots
+            self.seen = [source.value for source in self.sources]
+        if compiled.report_bytes != 0:
+            self.reporters, self.is_brief = ((0, compiled),), is_brief
         self.reduces = reduces
         self.interpreted = interpreted
         self.scratch_bytes = compiled.code.scratch_bytes
@@ -53,24 +67,41 @@ cdef class Specialisation:
 
     cdef inline bint fits(self, Packed *packed) except -1:
         return len(self.key) == packed.key_bytes and (
-            memcmp(<char *>self.key, packed.key, packed.key_bytes) == 0 and self.is_current())
+            memcmp(<char *>self.key, packed.key, packed.key_bytes) == 0 and self.admits(packed))
 
-    cdef bint is_current(self) except -1:
+    cdef inline bint admits(self, Packed *packed) except -1:
+        """Say whether this is the code for a launch with its key, and if so add the hidden slots."""
         cdef tuple guard
-        cdef PyObject *found
+        cdef int count = packed.slot_count
         for guard in self.guards:
-            holder = guard[0]
-            if isinstance(holder, dict):
-                found = PyDict_GetItemWithError(holder, guard[1])
-                if (MISSING if found == NULL else <object>found) is not guard[2]:
-                    return False
-                continue
-            try:
-                if getattr(holder, guard[1], MISSING) is not guard[2]:
-                    return False
-            except ValueError:  # a closure's cell that has been emptied
+            if look_up(guard[0], guard[1]) is not guard[2]:
                 return False
+        if self.sources is not None:
+            if (hidden := self.hidden_slots()) is None:
+                return False
+            count = add_hidden(packed, hidden)
+        if self.preconditions is not None and not self.preconditions.hold(packed.slots):
+            return False
+        packed.slot_count = count
         return True
+
+    cpdef tuple hidden_slots(self):
+        """Give the slots for the hidden globals as they are now, or None if they need other code."""
+        if self.sources is None:
+            return ()
+        cdef list values = [look_up(source[0], source[1]) for source in self.sources]
+        for index in range(len(values)):
+            if values[index] is not self.seen[index]:
+                hidden = self.compiled.hidden.slots(values)
+                self.seen, self.hidden = values, hidden
+                break
+        return self.hidden
+
+    def outdated(self):
+        """Name the values that were compiled in, and have changed."""
+        return [
+            (id(holder), name) for holder, name, value in self.guards
+            if look_up(holder, name) is not value]
 
     cdef inline bint find_shape(self, Packed *packed, Shape *shape) noexcept:
         if memcmp(self.last_size, packed.size, sizeof(self.last_size)) != 0:
@@ -111,6 +142,26 @@ cdef class Specialisation:
         return self.reduces or not empty
 
 
+cdef inline look_up(holder, name):
+    cdef PyObject *found
+    if isinstance(holder, dict):
+        found = PyDict_GetItemWithError(holder, name)
+        return MISSING if found == NULL else <object>found
+    try:
+        return getattr(holder, name, MISSING)
+    except ValueError:  # a closure's cell that has been emptied
+        return MISSING
+
+
+cdef int add_hidden(Packed *packed, tuple slots) except -1:
+    """Put slots after the arguments', and count them all."""
+    cdef int count = packed.slot_count
+    for slot in slots:
+        packed.slots[count] = slot
+        count += 1
+    return count
+
+
 cdef Specialisation specialise(
     Packed *packed, PackerBase packer, kernel, list constants, Specialisation code
 ):
@@ -124,10 +175,14 @@ cdef Specialisation specialise(
     if constants or code is None or not code.fits(packed):
         packed_key = PyBytes_FromStringAndSize(<char *>packed.key, packed.key_bytes)
         key = (packed_key, packer._constant_key(constants)) if constants else packed_key
-        code = (<dict>kernel.specialisations).get(key)
-        if code is None or not code.is_current():
-            code = packer._specialise(kernel, key, packed_key, constants)
-        if not constants and not kernel.constants:
+        for code in <tuple>(<dict>kernel.specialisations).get(key, ()):
+            if code.admits(packed):
+                break
+        else:
+            code = packer._specialise(kernel, key, packed_key, constants, slots_of(packed))
+            if code.sources is not None:
+                packed.slot_count = add_hidden(packed, code.compiled.hidden.first_slots)
+        if not constants and not kernel.constants and code.is_particular:
             code.key = packed_key
             kernel.latest = code
     for index in range(packed.reference_count):
@@ -280,6 +335,33 @@ cdef class FillCall(DriverCall):
 
 
 @cython.final
+cdef class FetchCall(DriverCall):
+    """Brings the reports of one run of a graph to the host."""
+
+    cdef readonly list idle
+    cdef tuple kernels
+    cdef object new_report
+
+    def __init__(self, tuple kernels, new_report):
+        self.idle, self.kernels, self.new_report = [], kernels, new_report
+
+    cdef bint enqueue(self, TimelineBase native) except -1:
+        if not self.idle:
+            self.idle.append(self.new_report())
+        cdef Report report = take_report(self.idle, self.kernels)
+        ended = fetch(native, report)
+        native.watch(report)
+        return ended
+
+
+cdef bint fetch(TimelineBase native, Report report) except -1:
+    cdef bint ended = False
+    for call in report.fetches:
+        ended = (<DriverCall>call).enqueue(native)
+    return ended
+
+
+@cython.final
 cdef class KernelCall(DriverCall):
     cdef readonly Specialisation code
     cdef readonly tuple size
@@ -287,18 +369,35 @@ cdef class KernelCall(DriverCall):
     cdef readonly bytes slots
     cdef Shape shape
     cdef dict locations
-    cdef uintptr_t report
 
-    def placed(self, dict locations, uintptr_t report):
-        """Give the call with the memory behind each array's slot, and that of its report."""
+    def placed(self, dict locations):
+        """Give the call with the memory behind each array's slot."""
         cdef KernelCall call = KernelCall.__new__(KernelCall)
         call.code, call.size, call.runs = self.code, self.size, self.runs
-        call.slots, call.shape = self.slots, self.shape
-        call.locations, call.report = locations, report
+        call.slots, call.shape, call.locations = self.slots, self.shape, locations
         return call
 
     cdef bint enqueue(self, TimelineBase native) except -1:
-        cdef uint64_t slots[MAX_SLOTS + 2]
+        cdef Specialisation code = self.code
+        cdef Report report
+        if code.reporters is None:
+            return self.launch(native, None)
+        if native.graph_reports is not None or native._capturing():
+            return self.launch(native, native.captured_report(code.compiled))
+        if not code.is_brief:
+            report = native.fetched_report(code.compiled)
+        else:
+            if not native.idle_reports:
+                native.add_brief_reports()
+            report = take_report(native.idle_reports, code.reporters)
+        ended = self.launch(native, report)
+        if report.fetches:
+            ended = fetch(native, report)
+        native.watch(report)
+        return ended
+
+    cdef bint launch(self, TimelineBase native, Report report) except -1:
+        cdef uint64_t slots[MAX_SLOTS + 3]
         cdef int given = len(self.slots) // 8, count = given, slot
         cdef int64_t scratch = self.code.scratch_bytes
         memcpy(slots, <char *>self.slots, 8 * given)
@@ -306,13 +405,16 @@ cdef class KernelCall(DriverCall):
             fits = scratch <= native.scratch_bytes and not native.exposed
             slots[count] = native.scratch_address if fits else <uintptr_t>native.scratch(scratch)
             count += 1
-        if self.report != 0:
-            slots[count] = self.report
-            count += 1
+        if report is not None:
+            slots[count], slots[count + 1] = report.shared, report.failure
+            count += 2
         if native.calls.launch != NULL:
             return launch_natively(native, self.code, &self.shape, slots, count)
-        locations = self.locations | {
-            slot: Location(slots[slot], 0, "device") for slot in range(given, count)}
+        locations = self.locations.copy()
+        if scratch != 0:
+            locations[given] = Location(slots[given], 0, "device")
+        if report is not None:
+            locations[count - 2], locations[count - 1] = report.locations
         parameters = [
             Parameter(8 * slot, 8, "pointer" if slot in locations else None)
             for slot in range(count)]

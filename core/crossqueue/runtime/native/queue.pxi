@@ -56,7 +56,7 @@ cdef class EventBase:
         return 0
 
 
-cdef type _kernel_class = Kernel
+cdef type _kernel_class = Launchable
 cdef uint64_t _queues_made = 0
 cdef Hazards _found = Hazards()     # for one update at a time
 
@@ -176,7 +176,8 @@ cdef class QueueBase(PackerBase):
         if self._direct and self._pending.last is None and not self.first.exposed:
             if tail is not None and tail.state == ISSUED:
                 await_native(tail)
-            if is_over(tail) and not self._failures and self._device_context.fault is None:
+            if is_over(tail) and not self._failures and self._device_context.fault is None and (
+                    self._device_context.captured_reports is None):
                 return
         self._wait()
 
@@ -204,6 +205,8 @@ cdef class QueueBase(PackerBase):
         cdef list extras, constants
         cdef Submission submission = None
         cdef TimelineBase native
+        cdef Report report
+        cdef int count
         cdef bint ended = False
         # The next launch uses the two lists again.
         extras, constants = self.extras, self.constants
@@ -215,8 +218,9 @@ cdef class QueueBase(PackerBase):
         marked = kernel.constants if code is None else None
         pack(&packed, self, size, kernel, marked, arguments, extras, constants)
         code = specialise(&packed, self, kernel, constants, code)
-        if not code.reports:
-            submission = self.begin(&packed, depends_on, code, code.scratch_bytes, initialises)
+        if code.reporters is None or code.is_brief:
+            submission = self.begin(
+                &packed, depends_on, code, code.scratch_bytes, initialises, code.is_brief, None)
         if submission is None:
             if not may_schedule:
                 return None
@@ -224,9 +228,15 @@ cdef class QueueBase(PackerBase):
             return self._submit_launch(size, kernel, arguments, call, arrays, depends_on)
         native = submission.native
         packed.slots[packed.slot_count] = native.scratch_address
+        count = packed.slot_count + (code.scratch_bytes != 0)
         try:
+            if code.is_brief:
+                report = take_report(native.idle_reports, code.reporters)
+                native.opened_reports = [report]
+                packed.slots[count], packed.slots[count + 1] = report.shared, report.failure
+                count += 2
             ended = code.find_shape(&packed, &shape) and launch_natively(
-                native, code, &shape, packed.slots, packed.slot_count + (code.scratch_bytes != 0))
+                native, code, &shape, packed.slots, count)
         finally:
             end_issue(native, submission, ended)
         if extras or constants:
@@ -258,7 +268,7 @@ cdef class QueueBase(PackerBase):
                 return self.launch_alone(launches, depends_on, False)
         if self.first.calls.copy == NULL:
             return None
-        cdef Submission submission = self.begin(&packed, depends_on, None, 0, False)
+        cdef Submission submission = self.begin(&packed, depends_on, None, 0, False, 0, None)
         if submission is None:
             return None
         cdef TimelineBase native = submission.native
@@ -291,7 +301,7 @@ cdef class QueueBase(PackerBase):
             return self.launch_alone(launches, depends_on, initialises)
         if not can_fill(self.first):
             return None
-        cdef Submission submission = self.begin(&packed, depends_on, None, 0, initialises)
+        cdef Submission submission = self.begin(&packed, depends_on, None, 0, initialises, 0, None)
         if submission is None:
             return None
         cdef TimelineBase native = submission.native
@@ -307,10 +317,11 @@ cdef class QueueBase(PackerBase):
         size, kernel, arguments = launches[0]
         return self.launch(size, kernel, arguments, depends_on, False, initialises)
 
-    cdef replay(self, list accesses, list calls, keep, depends_on):
+    cdef replay(self, GraphBase graph, depends_on):
         """Make a graph's calls as one command, or give None."""
         cdef Packed packed
         cdef list extras = []
+        cdef list accesses = graph._accesses, calls = graph._calls
         cdef bint ended = False
         if len(accesses) > MAX_ARGUMENTS:
             return None
@@ -319,7 +330,8 @@ cdef class QueueBase(PackerBase):
             if not surely_reaches(self._device_context, (<View>view).storage):
                 return None
             add_reference(&packed, self, <View>view, mode, extras)
-        cdef Submission submission = self.begin(&packed, depends_on, keep, 0, False)
+        cdef Submission submission = self.begin(
+            &packed, depends_on, graph._keep, 0, False, graph._report_count, graph._idle_reports)
         if submission is None:
             return None
         cdef TimelineBase native = submission.native
@@ -345,11 +357,13 @@ cdef class QueueBase(PackerBase):
         return event
 
     cdef Submission begin(
-        self, Packed *packed, depends_on, code, int64_t scratch_bytes, bint initialises
+        self, Packed *packed, depends_on, code, int64_t scratch_bytes, bint initialises,
+        int reports, list idle_reports
     ):
         """Enter a command that can go to a native queue now, and leave that queue taken.
 
         Give None if it cannot. Otherwise the caller enqueues it, and then calls `end_issue`.
+        So many `reports` are then sure to be idle, since making more would run Python.
         """
         cdef TimelineBase native = self.first
         cdef list awaited = None, marks = None
@@ -369,6 +383,8 @@ cdef class QueueBase(PackerBase):
         if not packed.plain:
             submission.keep = uses_to_keep(packed, self, native)
         submission.code = code
+        if reports != 0:
+            submission.checks, submission.log = True, self._failures
         submission.shared = submission.initialises = initialises
         while native.try_lock():
             try:
@@ -380,6 +396,9 @@ cdef class QueueBase(PackerBase):
                 begin_update()
                 try:
                     verdict = self.survey(packed, depends_on, native, awaited)
+                    if reports != 0 and reports > len(
+                            native.idle_reports if idle_reports is None else idle_reports):
+                        verdict = SCHEDULE
                     if verdict == GO:
                         self.enter(packed, submission, native)
                     elif verdict == WAIT_NATIVELY and marks is None:
@@ -526,13 +545,15 @@ cdef class GraphBase:
     cdef public list _accesses
     cdef public list _calls     # None until it is complete, or if each launch needs the scheduler
     cdef public object _keep
+    cdef public int _report_count   # how many a launch takes
+    cdef public list _idle_reports  # where from, if not from the native queue's
     cdef object __weakref__
 
     def launch(self, depends_on=()):
         """Run the commands on the queue that recorded them, and give an event for their end."""
         event = None
         if self._calls is not None:
-            event = self._queue.replay(self._accesses, self._calls, self._keep, depends_on)
+            event = self._queue.replay(self, depends_on)
         return self._schedule(depends_on) if event is None else event
 
 
@@ -544,6 +565,8 @@ cdef inline void clear_found() noexcept:
 
 
 cdef inline int end_issue(TimelineBase native, Submission submission, bint ended) except -1:
+    if submission.checks:
+        submission.reports, native.opened_reports = native.opened_reports, None
     try:
         if ended:
             native._retire(submission)

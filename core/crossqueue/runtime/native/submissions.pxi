@@ -152,6 +152,8 @@ cdef class Submission:
     cdef public object held         # the scheduler's record, while it is held
     cdef public list after          # what it waits for meanwhile
     cdef public object finish       # runs once, after the native work and before anyone is told
+    cdef public list reports        # what its kernels may print and fail in
+    cdef bint checks                # it has reports, or is about to
     cdef public object timing       # two recorded events, or seconds on the host
     cdef public object shown        # its track and time in the trace
     cdef object keep
@@ -230,7 +232,7 @@ cdef class Submission:
 
 
 cdef inline bint is_suspect(Submission submission) noexcept:
-    return submission.finish is not None or submission.doubts is not None
+    return submission.checks or submission.doubts is not None
 
 
 cdef inline bint is_over(Submission submission) except -1:

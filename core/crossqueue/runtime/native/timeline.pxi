@@ -19,6 +19,7 @@ cdef class DeviceContextBase:
     cdef public int64_t max_held_bytes  # of other libraries' memory, for each native queue
     cdef public object fault
     cdef public list idle_events
+    cdef public object captured_reports
     cdef public PoolBase pool
 
 
@@ -41,6 +42,9 @@ cdef class TimelineBase:
     cdef public uintptr_t alias     # another number by which array libraries name it
     cdef public uintptr_t scratch_address
     cdef public int64_t scratch_bytes
+    cdef public list idle_reports
+    cdef public list opened_reports # of the command that is being enqueued
+    cdef public object graph_reports    # while it captures a graph of crossqueue's
     cdef readonly Py_ssize_t in_flight
     cdef readonly Submission tail
     cdef Submission head
@@ -74,6 +78,7 @@ cdef class TimelineBase:
         self.context = context
         self.driver = driver
         self.stale = False
+        self.idle_reports = []
         if driver is None:
             return
         self.handle = <void *><uintptr_t>driver.handle
@@ -250,6 +255,14 @@ cdef class TimelineBase:
             self.fail("wait_for", status)
         return 0
 
+    cpdef int watch(self, Report report) except -1:
+        """Have a report read when the command that is being enqueued has ended."""
+        if self.opened_reports is None:
+            self.opened_reports = [report]
+        else:
+            self.opened_reports.append(report)
+        return 0
+
     def mark_tail(self):
         """Give the last submission a mark, if it has none. The native queue must be taken."""
         self._mark_tail(None)
@@ -307,6 +320,7 @@ cdef class TimelineBase:
     def push(self, Submission submission, list keep, RecordedEvent recorded=None):
         """Note what was just enqueued as `submission`. The native queue must be taken."""
         submission.keep = keep
+        submission.checks = submission.reports is not None
         begin_update()
         try:
             self.append(submission)
@@ -373,6 +387,11 @@ cdef class TimelineBase:
             if submission.doubts is not None:
                 resolve_doubts(submission)
                 continue
+            if submission.reports is not None:
+                if not recycle_if_quiet(submission.reports):
+                    self.read_reports(submission)
+                    continue
+                submission.reports = None
             if submission.finish is not None:
                 self.run_finish(submission)
                 continue
@@ -387,6 +406,7 @@ cdef class TimelineBase:
                     self.last_marked = None
             self.in_flight -= 1
             submission.state = DONE
+            submission.checks = False
             submission.following = submission.next_marked = submission.native = None
             if not submission.wanted:
                 submission.mark = None
@@ -413,7 +433,7 @@ cdef class TimelineBase:
         """Give up all that is in flight, since it will never end."""
         cdef Submission submission
         for submission in self.pending():
-            submission.finish = submission.doubts = None
+            submission.finish = submission.doubts = submission.reports = None
             submission.failure = new_failure()
             submission.causes = (submission.failure,)
         if self.tail is not None:

@@ -8,11 +8,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from crossqueue.compiler.compiled import CompiledKernel
 from crossqueue.errors import ArgumentError, DriverError, UnsupportedError
 from crossqueue.plugin.drivers import Location, QueueDriver
 from crossqueue.plugin.hookspecs import Handle
 from crossqueue.runtime import _native
-from crossqueue.runtime._native import RecordedEvent, Storage, Submission
+from crossqueue.runtime._native import RecordedEvent, Report, Storage, Submission
+from crossqueue.runtime.resources import reports
 from crossqueue.runtime.resources.device_context import DeviceContext, defaults, device_context_of
 from crossqueue.runtime.resources.timeline import Timeline, mark_after
 from crossqueue.runtime.support import forking, housekeeper
@@ -120,6 +122,30 @@ class NativeQueue(Timeline):
             self._scratch.append(storage)
             self.scratch_address, self.scratch_bytes = storage.handle, nbytes
         return storage.handle
+
+    # The native part calls these three, with it taken.
+
+    def add_brief_reports(self) -> None:
+        made, clearing = reports.brief_reports(self.context)
+        clearing(self)
+        self.idle_reports += made
+
+    def fetched_report(self, compiled: CompiledKernel) -> Report:
+        memory = reports.DeviceReports(self.context, 0)
+        report = memory.copy(memory.add(compiled))
+        report.kernels = tuple(memory.kernels)
+        for call in memory.clearing():
+            call(self)
+        return report
+
+    def captured_report(self, compiled: CompiledKernel) -> Report:
+        context = self.context
+        if self.graph_reports is not None:
+            return Report(self.graph_reports.add(compiled), 0, None)
+        if context.captured_reports is None:
+            context.captured_reports = reports.CapturedReports(context, service(context))
+        report: Report = context.captured_reports.add(compiled)
+        return report
 
 
 def create(context: DeviceContext) -> NativeQueue:

@@ -15,6 +15,7 @@ from crossqueue.errors import DependencyError, DriverError
 from crossqueue.plugin.drivers import EventDriver, QueueDriver
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import RecordedEvent, State, Storage, Submission, Use
+from crossqueue.runtime.resources import reports
 from crossqueue.runtime.resources.device_context import DeviceContext
 from crossqueue.runtime.support import failures, forking, housekeeper
 
@@ -72,6 +73,13 @@ class Timeline(_native.TimelineBase):
                     submission.finish(submission)
                 finally:
                     submission.finish = None
+
+    def read_reports(self, submission: Submission) -> None:
+        with _finishing:
+            try:
+                reports.read(submission)
+            finally:
+                submission.reports = None
 
     def ended_badly(self, kept: list[object]) -> None:
         forget_with_owners(use for use in kept if isinstance(use, Use))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from crossqueue.errors import UnsupportedError
 from crossqueue.runtime._native import QueueBase, State, Submission, uninterrupted
 from crossqueue.runtime.commands.plan import Access, Plan, TaskError
+from crossqueue.runtime.resources import reports
 from crossqueue.runtime.resources.native_queue import NativeQueue
 from crossqueue.runtime.scheduling import ordering, waiting
 from crossqueue.runtime.scheduling.scopes import Scope
@@ -38,10 +39,12 @@ def into_others_graph(
     after: list[Submission],
 ) -> Submission:
     """Such a graph keeps no events, so what the command follows must end first."""
-    if plan.on_host or plan.checks or any(use.buffer is not None for use in plan.uses):
+    prints = not all(reports.is_brief(compiled, own.context) for compiled in plan.checks)
+    if plan.on_host or prints or any(use.buffer is not None for use in plan.uses):
         raise UnsupportedError(
             f"{plan.name} cannot go into another library's graph: host tasks, buffers and kernels "
-            "that print or check need the runtime at each run. Use arrays, or queue.record()"
+            "that print, or whose messages show over nine numbers, need the runtime at each run. "
+            "Use arrays, or queue.record()"
         )
     if any(each.state == State.RECORDED and each.order != queue._order for each in after):
         raise UnsupportedError(

@@ -7,9 +7,10 @@ decided only when it is about to run, so that a command that fails or is skipped
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from crossqueue.errors import DriverError, KernelError, UnsupportedError
 from crossqueue.runtime import _native
@@ -17,6 +18,7 @@ from crossqueue.runtime._native import (
     Mode,
     QueueBase,
     RecordedEvent,
+    Report,
     State,
     Submission,
     Use,
@@ -28,7 +30,6 @@ from crossqueue.runtime.resources.native_queue import NativeQueue
 from crossqueue.runtime.resources.timeline import lost_in_fork, mark_after
 from crossqueue.runtime.scheduling import ordering, tracing, waiting
 from crossqueue.runtime.scheduling.joins import Ending
-from crossqueue.runtime.scheduling.reports import Reports
 from crossqueue.runtime.scheduling.scopes import Scope, active, giving_way, local
 from crossqueue.runtime.support import forking, trace, workers
 from crossqueue.runtime.support.failures import Failure
@@ -49,6 +50,7 @@ class HeldCommand(Ending):
         self.producers = list(plan.producers)
         self._own = queue._natives[0]
         self._kept: list[object] = []
+        self._reports: list[Report] = []
         self._waits: list[Submission] = []
         self._passed = 0
         self._claim = threading.Lock()
@@ -233,6 +235,9 @@ class HeldCommand(Ending):
         with self.scope.entered() if self.scope else contextlib.nullcontext():
             for call in plan.calls:
                 call(native)
+                if enqueues and native.opened_reports:
+                    self._reports += native.opened_reports
+                    native.opened_reports = None
 
     def _run_on_host(self) -> None:
         plan, own = self.plan, self._own
@@ -278,7 +283,6 @@ class HeldCommand(Ending):
 
     def _enqueue(self, own: NativeQueue, marks: list[RecordedEvent]) -> Submission:
         plan, submission = self.plan, self.submission
-        reports = Reports(plan.checks, self._note_failure) if plan.checks else None
         timed = self.queue._profiling or (trace.enabled and own.context.device.has("profiling"))
         end = None
         ran = False
@@ -290,7 +294,7 @@ class HeldCommand(Ending):
                 own.wait_for(mark)
             issued = time.perf_counter()
             start = own.record(own.context.timer()) if timed else None
-            self._act(own, reports)
+            self._act(own)
             ran = True
             if start is not None:
                 end = own.record(own.context.timer())
@@ -305,19 +309,16 @@ class HeldCommand(Ending):
             self._commit(own.context, complete=ran)
             if self.scope is not None and self.scope.body is not None:
                 body = self.scope.body  # The command itself goes on until its children have ended.
-                body.timing, body.finish = submission.timing, submission.finish
+                body.timing, body.log = submission.timing, submission.log
+                body.finish = functools.partial(_end_body, submission, submission.finish)
                 submission = body
-            own.push(submission, [*self._kept, plan.resources, reports], end)
+            submission.reports, self._reports = self._reports or None, []
+            own.push(submission, [*self._kept, plan.resources], end)
         return submission
 
-    def _act(self, own: NativeQueue, reports: Reports | None) -> None:
+    def _act(self, own: NativeQueue) -> None:
         try:
-            if reports is not None:
-                reports.clear(own)
             self._make_calls(own, enqueues=True)
-            if reports is not None:
-                reports.fetch(own)
-                self.submission.finish = reports
         except (KernelError, TaskError) as error:
             self._note_failure(error.error if isinstance(error, TaskError) else error)
 
@@ -326,6 +327,16 @@ class HeldCommand(Ending):
         for use in self.plan.uses:
             if use.buffer is not None and use.mode & Mode.WRITE:
                 use.buffer.commit(context, succeeded)
+
+
+def _end_body(
+    command: Submission, finish: Callable[[Submission], None] | None, body: Submission
+) -> None:
+    """What failed in the part of a command that it enqueued itself is the command's failure."""
+    if body.failure is not None and command.causes is None:
+        command.failure, command.causes = body.failure, body.causes
+    if finish is not None:
+        finish(body)
 
 
 def _lost_inputs(uses: Sequence[Use]) -> tuple[Failure, ...] | None:

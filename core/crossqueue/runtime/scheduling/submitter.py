@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from crossqueue.errors import UnsupportedError
-from crossqueue.language.kernel import Kernel
+from crossqueue.language.kernel import Launchable
 from crossqueue.runtime._native import KernelCall, Mode, QueueBase, Submission, View, event_of
 from crossqueue.runtime.commands import transfers
 from crossqueue.runtime.commands.launches import KernelLaunch
@@ -100,7 +100,7 @@ class Submitter(QueueBase, Packer):
     def _submit_launch(
         self,
         size: object,
-        kernel: Kernel,
+        kernel: Launchable,
         arguments: tuple[object, ...],
         call: KernelCall,
         arrays: Sequence[tuple[int, View, int]],

@@ -26,15 +26,13 @@ def native_command(
     issued: float,
 ) -> None:
     """Show a command that was just issued, once its device has told its times."""
-    labels, finish = (plan.name, plan.description), submission.finish
+    labels = plan.name, plan.description
     track = trace.track_of(native, f"queue on {native.context.device.selector}")
     if isinstance(submission.timing, tuple) and (native.anchor is None or native.tail is None):
         native.anchor = submission.timing[0], issued
     anchor = native.anchor
 
     def show(ended: Submission) -> None:
-        if finish is not None:
-            finish(ended)
         start = end = issued
         if isinstance(ended.timing, tuple) and anchor is not None:
             start, end = (anchor[1] + mark.driver.since(anchor[0].driver) for mark in ended.timing)

@@ -31,6 +31,7 @@ _ARCHITECTURES = (
 _PTX_WITH_SYNCED_SHUFFLES = 60
 
 _REGISTERS = {"thread": "tid", "block": "ctaid", "threads": "ntid", "blocks": "nctaid"}
+_INSTRUCTIONS = ("div", "rsqrt", "sqrt")
 _WHOLE_WARP = "i32 -1"  # Lanes that a partial warp lacks count as having exited.
 _SHORT_NEGATION = re.compile(r"^\t(neg|abs|sub)\.s16 \t(%rs\d+), ([-%\w, ]+);$", re.MULTILINE)
 
@@ -46,6 +47,7 @@ class PtxTarget(GpuTarget):
         "exp", "exp2", "expm1", "fmod", "hypot", "log", "log10", "log1p", "log2", "pow", "sin",
         "sinh", "tan", "tanh",
     })  # fmt: skip
+    approximations = frozenset({*_INSTRUCTIONS, "cos", "exp", "log", "log10", "log2", "sin"})
     subgroup_size = 32
     calling_convention = "ptx_kernel"
     device_scope = "device"
@@ -97,6 +99,10 @@ class PtxTarget(GpuTarget):
         first = arguments[0]
         symbol = f"__nv_{name}f" if first.type is Type.F32 else f"__nv_{name}"
         return Value(first.type, out.call(first.llvm_type, symbol, *arguments))
+
+    def approximate(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
+        symbol = f"llvm.nvvm.{name}.approx.ftz.f" if name in _INSTRUCTIONS else f"__nv_fast_{name}f"
+        return Value(Type.F32, out.call("float", symbol, *arguments))
 
     def kernel_attributes(
         self, module: Module, threads: int, block: tuple[int, int, int] | None

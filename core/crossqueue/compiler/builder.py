@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend.kinds import RANGES
+from crossqueue.compiler.ranges import LIMITS, Ranges, Span, unwrapped
 
 I64 = ir.Type.I64
 BOOL = ir.Type.BOOL
@@ -16,7 +16,7 @@ ONE = ir.Const(I64, 1)
 YES = ir.Const(BOOL, True)
 NO = ir.Const(BOOL, False)
 
-_ATOMS = (ir.Const, ir.Var, ir.Slot, ir.Id)
+ATOMS = (ir.Const, ir.Var, ir.Slot, ir.Id)
 _SIGNED = frozenset(type for type in ir.Type if type.is_signed)
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -29,8 +29,11 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
     "shr": operator.rshift,
     "min": min,
     "max": max,
+    "floordiv": lambda left, right: right and left // right,
+    "mod": lambda left, right: right and left % right,
 }
-_RIGHT_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "div": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
+_RIGHT_IDENTITIES = {"mul": 1, "div": 1, "floordiv": 1}
+_RIGHT_IDENTITIES |= dict.fromkeys(("add", "sub", "or", "xor", "shl", "shr"), 0)
 _OPPOSITES: dict[str, Any] = {
     "eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt",
 }  # fmt: skip
@@ -47,8 +50,12 @@ def wrapped(type: ir.Type, value: int) -> ir.Const:
     """Give the constant that an integer wraps to."""
     if type is BOOL:
         return YES if value else NO
-    low, high = RANGES[type]
+    low, high = LIMITS[type]
     return ir.Const(type, (value - low) % (high - low + 1) + low)
+
+
+def zero(type: ir.Type) -> ir.Const:
+    return NO if type is BOOL else ir.Const(type, 0.0 if type.is_float else 0)
 
 
 def negation(condition: ir.Expr) -> ir.Expr:
@@ -57,7 +64,7 @@ def negation(condition: ir.Expr) -> ir.Expr:
             return NO if condition.value else YES
         case ir.Unary(op="not"):
             return condition.value
-        case ir.Compare() if condition.left.type in RANGES:
+        case ir.Compare() if condition.left.type in LIMITS:
             return ir.Compare(_OPPOSITES[condition.op], condition.left, condition.right)
     return ir.Unary(BOOL, "not", condition)
 
@@ -68,17 +75,19 @@ class IrBuilder:
     The bounds never decide a type or drop a branch, so a kernel means the same whatever is known.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, ranges: Ranges, suffix: str = "") -> None:
+        """`suffix` keeps its names apart from those of the builders before it."""
         self.body: list[ir.Stmt] = []
+        self.ranges = ranges
         self.costly = 0
         """Counts the steps that are unsafe, or too slow, to take before they are needed."""
-        self.unfused = False
+        self.freedom: ir.Freedom = ""
         self.names = 0
-        self._bounds: dict[int, tuple[int, int, ir.Expr]] = {}
+        self._suffix = suffix
 
     def name(self, hint: str) -> str:
         self.names += 1
-        return f"{symbol(hint)}_{self.names}"
+        return f"{symbol(hint)}_{self.names}{self._suffix}"
 
     def variable(self, type: ir.Type, hint: str = "t") -> ir.Var:
         return ir.Var(type, self.name(hint))
@@ -98,37 +107,32 @@ class IrBuilder:
 
     def hold(self, expr: ir.Expr, hint: str = "t") -> ir.Expr:
         """Compute an expression now, so that it can be used many times."""
-        if isinstance(expr, _ATOMS):
+        if isinstance(expr, ATOMS):
             return expr
         var = self.variable(expr.type, hint)
         self.body.append(ir.Assign(var, expr))
-        if known := self._bounds.get(id(expr)):
-            self._bounds[id(var)] = known[0], known[1], var
+        if expr.type in LIMITS:
+            self.bounded(var, *self.bounds(expr))
         return var
 
-    def bounds(self, expr: ir.Expr) -> tuple[int, int]:
+    def bounds(self, expr: ir.Expr) -> Span:
         """Give the least and the greatest value that an integer may have."""
-        if isinstance(expr, ir.Const):
-            return int(expr.value), int(expr.value)
-        known = self._bounds.get(id(expr))
-        return known[:2] if known else RANGES[expr.type]
+        return self.ranges.of(expr)
 
     def bounded(self, expr: ir.Expr, low: int, high: int) -> ir.Expr:
-        """Note an integer's bounds. If they pass its type's it may have wrapped, and has none."""
-        least, greatest = RANGES[expr.type]
-        if least <= low <= high <= greatest:
-            self._bounds[id(expr)] = low, high, expr
+        """Note bounds that an integer is sure to have, though its own form may not show them."""
+        self.ranges.note(expr, low, high)
         return expr
 
     def fits(self, expr: ir.Expr, type: ir.Type) -> bool:
         low, high = self.bounds(expr)
-        return RANGES[type][0] <= low and high <= RANGES[type][1]
+        return LIMITS[type][0] <= low and high <= LIMITS[type][1]
 
     def binary(self, op: Any, left: ir.Expr, right: ir.Expr, exact: bool = False) -> ir.Expr:
         type = left.type
-        if type not in RANGES:
-            fixed = exact or (self.unfused and op in ("add", "sub", "mul"))
-            return ir.Binary(type, op, left, right, fixed)
+        if type not in LIMITS:
+            freedom = self.freedom if op in ("add", "sub", "mul", "div") else ""
+            return ir.Binary(type, op, left, right, freedom=freedom)
         if isinstance(left, ir.Const):
             if isinstance(right, ir.Const) and op in _FOLDS:
                 return wrapped(type, _FOLDS[op](int(left.value), int(right.value)))
@@ -141,27 +145,23 @@ class IrBuilder:
                 return right
             if type is BOOL and op in ("and", "or"):
                 return left if op == "and" else right
-        if type is BOOL:
-            return ir.Binary(type, op, left, right)
-        span = _span(op, *self.bounds(left), *self.bounds(right))
-        if span is None or span[0] < RANGES[type][0] or span[1] > RANGES[type][1]:
-            return ir.Binary(type, op, left, right, exact)
-        exact = exact or (type in _SIGNED and op in ("add", "sub", "mul"))
-        return self.bounded(ir.Binary(type, op, left, right, exact), *span)
+        if not exact and type in _SIGNED and op in ("add", "sub", "mul"):
+            span = unwrapped(op, self.bounds(left), self.bounds(right))
+            exact = span is not None and LIMITS[type][0] <= span[0] and span[1] <= LIMITS[type][1]
+        return ir.Binary(type, op, left, right, exact)
 
     def unary(self, op: Any, value: ir.Expr) -> ir.Expr:
-        expr = ir.Unary(value.type, op, value)
-        if value.type not in RANGES or value.type is BOOL:
-            return expr
-        low, high = self.bounds(value)
-        if op == "abs":
-            return value if low >= 0 else self.bounded(expr, 0, max(-low, high))
+        if value.type not in LIMITS or value.type is BOOL:
+            return ir.Unary(value.type, op, value, self.freedom if op == "sqrt" else "")
+        low = self.bounds(value)[0]
+        if op == "abs" and low >= 0:
+            return value
         if isinstance(value, ir.Const):
-            return wrapped(value.type, -low if op == "neg" else ~low)
-        return self.bounded(expr, -high, -low) if op == "neg" else expr
+            return wrapped(value.type, ~low if op == "not" else -low)
+        return ir.Unary(value.type, op, value)
 
     def compare(self, op: Any, left: ir.Expr, right: ir.Expr) -> ir.Expr:
-        if left.type in RANGES:
+        if left.type in LIMITS:
             settled = self.settle(op, self.bounds(left), self.bounds(right))
             if settled is not None:
                 return settled
@@ -180,48 +180,30 @@ class IrBuilder:
     def select(self, condition: ir.Expr, if_true: ir.Expr, if_false: ir.Expr) -> ir.Expr:
         if isinstance(condition, ir.Const):
             return if_true if condition.value else if_false
+        if if_true is if_false:
+            return if_true
         if if_true.type is BOOL:
             if if_false == NO:
                 return self.binary("and", condition, if_true)
             if if_true == YES:
                 return self.binary("or", condition, if_false)
-        expr = ir.Select(if_true.type, condition, if_true, if_false)
-        if expr.type not in RANGES:
-            return expr
-        ends = (*self.bounds(if_true), *self.bounds(if_false))
-        return self.bounded(expr, min(ends), max(ends))
+            if if_true == NO:
+                return self.binary("and", negation(condition), if_false)
+        return ir.Select(if_true.type, condition, if_true, if_false)
 
     def cast(self, type: ir.Type, value: ir.Expr) -> ir.Expr:
         if value.type is type:
             return value
-        if value.type not in RANGES:
+        if value.type not in LIMITS:
             if isinstance(value, ir.Cast) and value.type is ir.Type.F64:
                 if value.value.type is type is ir.Type.F32:
                     return value.value
             return ir.Cast(type, value)
-        if type not in RANGES:
+        if type not in LIMITS:
             # Vector units and GPUs convert 32-bit integers much faster than 64-bit ones.
             if value.type in (I64, ir.Type.U64) and self.fits(value, ir.Type.I32):
                 value = self.cast(ir.Type.I32, value)
             return ir.Cast(type, value)
         if isinstance(value, ir.Const):
             return wrapped(type, int(value.value))
-        return self.bounded(ir.Cast(type, value), *self.bounds(value))
-
-
-def _span(op: str, a: int, b: int, c: int, d: int) -> tuple[int, int] | None:
-    """Bound an operation on integers in [a, b] and [c, d], as if nothing wrapped."""
-    if op == "add":
-        return a + c, b + d
-    if op == "sub":
-        return a - d, b - c
-    if op in ("mul", "min", "max") or (op in ("shl", "shr") and 0 <= c <= d < 64):
-        corners = [_FOLDS[op](x, y) for x in (a, b) for y in (c, d)]
-        return min(corners), max(corners)
-    if op == "and" and max(a, c) >= 0:
-        return 0, min(high for low, high in ((a, b), (c, d)) if low >= 0)
-    if op in ("or", "xor") and min(a, c) >= 0:
-        return 0, 2 ** max(b, d).bit_length() - 1
-    if op in ("div", "rem") and a >= 0 and c > 0:
-        return (a // d, b // c) if op == "div" else (0, min(b, d - 1))
-    return None
+        return ir.Cast(type, value)

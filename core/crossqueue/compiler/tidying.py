@@ -1,20 +1,30 @@
-"""Taking out of new IR what no work-item needs: dead values, settled branches, idle jumps."""
+"""Dead-code elimination: of values that nothing needs, settled branches and idle jumps."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.frontend.builder import negation
-from crossqueue.compiler.traversal import bodies, expressions, operands, walk
+from crossqueue.compiler.builder import negation
+from crossqueue.compiler.traversal import bodies, expressions, operands, touched, walk
 
 _MAX_GUARDS = 8
 _MAX_GUARD_DEPTH = 6
 """These bound the nesting that turning early exits into branches can add."""
 
 
-def eliminate_dead_code(body: list[ir.Stmt]) -> tuple[list[ir.Stmt], set[str]]:
+def eliminate_dead_code(
+    body: list[ir.Stmt], results: Sequence[ir.Var] = ()
+) -> tuple[list[ir.Stmt], set[str]]:
     """Give the same statements in a simpler form, and the names of the memory that they use."""
-    tidier = _Tidier(body)
+    tidier = _Tidier(body, results)
     return tidier.simplify(body, frozenset(), 0), tidier.memories
+
+
+def _only_assigned(stmt: ir.Stmt) -> ir.Var | None:
+    """Give the variable of a statement that does nothing but assign it."""
+    if type(stmt) is ir.Assign:
+        return stmt.var
+    return stmt.result if type(stmt) is ir.Collective and stmt.kind == "subgroup_shuffle" else None
 
 
 def _taken(stmt: ir.Stmt) -> tuple[list[ir.Stmt], ...]:
@@ -24,29 +34,25 @@ def _taken(stmt: ir.Stmt) -> tuple[list[ir.Stmt], ...]:
 
 
 class _Tidier:
-    def __init__(self, body: list[ir.Stmt]) -> None:
+    def __init__(self, body: list[ir.Stmt], results: Sequence[ir.Var]) -> None:
         self.memories: set[str] = set()
         self._needed: set[str] = set()
         self._exits: Counter[str] = Counter()
-        self._mark(body)
+        self._mark(body, [*results])
 
-    def _mark(self, body: list[ir.Stmt]) -> None:
+    def _mark(self, body: list[ir.Stmt], wanted: list[ir.Expr]) -> None:
         """Find the variables that some effect depends on."""
         sources: dict[str, list[ir.Expr]] = defaultdict(list)
-        wanted: list[ir.Expr] = []
         pending = list(body)
         while pending:
             stmt = pending.pop()
-            if type(stmt) is ir.Assign:
-                sources[stmt.var.name].append(stmt.value)
+            if var := _only_assigned(stmt):
+                sources[var.name] += expressions(stmt)
                 continue
             wanted += expressions(stmt)
             for inner in _taken(stmt):
                 pending += inner
-            if isinstance(stmt, ir.Store | ir.Atomic):
-                self.memories.add(stmt.memory.name)
-            elif isinstance(stmt, ir.Foreign):
-                self.memories |= {a[0].name for a in stmt.arguments if isinstance(a, tuple)}
+            self.memories.update(memory.name for memory in touched(stmt))
         while wanted:
             expr = wanted.pop()
             if type(expr) is ir.Var:
@@ -62,8 +68,8 @@ class _Tidier:
         rest: list[ir.Stmt] = []  # Backwards.
         guards = 0
         for stmt in reversed(body):
-            if type(stmt) is ir.Assign:
-                if stmt.var.name in self._needed:
+            if var := _only_assigned(stmt):
+                if var.name in self._needed:
                     rest.append(stmt)
                 continue
             if isinstance(stmt, ir.Exit) and stmt.label in ends:
@@ -91,6 +97,8 @@ class _Tidier:
                 return self.simplify(_taken(stmt)[0], ends, depth)
             case ir.If():
                 then, otherwise = (self.simplify(body, ends, depth + 1) for body in bodies(stmt))
+                if stmt.rare and then:
+                    return [ir.If(stmt.condition, then, otherwise, rare=True)]
                 return _branch(stmt.condition, then, otherwise)
             case ir.Block():
                 return self._block(stmt.label, self.simplify(stmt.body, ends | {stmt.label}, depth))
@@ -114,7 +122,7 @@ class _Tidier:
 def _leaves(stmt: ir.Stmt, ends: frozenset[str]) -> bool:
     if not isinstance(stmt, ir.If) or isinstance(stmt.condition, ir.Const) or not stmt.then:
         return False
-    return isinstance(last := stmt.then[-1], ir.Exit) and last.label in ends
+    return not stmt.rare and isinstance(last := stmt.then[-1], ir.Exit) and last.label in ends
 
 
 def _branch(condition: ir.Expr, then: list[ir.Stmt], otherwise: list[ir.Stmt]) -> list[ir.Stmt]:

@@ -1,0 +1,1 @@
+"""Making checks cheap: `elimination` proves what it can, and `versioning` frees loops."""

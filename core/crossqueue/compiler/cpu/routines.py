@@ -1,0 +1,76 @@
+"""Routines as LLVM functions: one for a vector of work-items, and one for uniform arguments."""
+
+from __future__ import annotations
+
+import functools
+
+from crossqueue.compiler import ir
+from crossqueue.compiler.analysis import Analysis
+from crossqueue.compiler.builder import ZERO
+from crossqueue.compiler.cpu.control import Body
+from crossqueue.compiler.cpu.effort import Effort
+from crossqueue.compiler.cpu.lanes import Lanes, Mask
+from crossqueue.compiler.cpu.survey import CpuFacts
+from crossqueue.compiler.llvm.text import Value, type_name
+
+
+class Routines:
+    """Writes the calls in one function, and each routine when it is first called."""
+
+    def __init__(self, out: Lanes, effort: Effort, defined: set[str] | None = None) -> None:
+        self._out = out
+        self._effort = effort
+        self._defined = set() if defined is None else defined
+
+    def call(self, routine: ir.Routine, arguments: list[Value], mask: Mask) -> Value:
+        out, width = self._out, max((value.width for value in arguments), default=1)
+        symbol = f"@routine.{routine.name}.{width}"
+        if symbol not in self._defined:
+            self._defined.add(symbol)
+            self._define(routine, symbol, width)
+        if width > 1:
+            arguments = [self._for_all_lanes(value, mask) for value in arguments]
+        type = routine.result.type
+        text = f"call fastcc {type_name(type, width)} {symbol}({', '.join(map(str, arguments))})"
+        return out.value(type, text, width)
+
+    def _for_all_lanes(self, value: Value, mask: Mask) -> Value:
+        """A routine has no mask, so the lanes that are off repeat one that is on."""
+        out = self._out
+        if mask is None or value.width == 1:
+            return out.spread(value)
+        return out.keep(mask, value, out.spread(out.extract(value, out.first_lane(mask))))
+
+    def _define(self, routine: ir.Routine, symbol: str, width: int) -> None:
+        # What is in private memory is varying, as a parameter must be. LLVM keeps it in registers.
+        *inputs, output = memories = [
+            ir.Memory(f"passed_{number}", var.type, "private", count=1)
+            for number, var in enumerate((*routine.parameters, routine.result))
+        ]
+        body: list[ir.Stmt] = [
+            ir.Assign(var, ir.Load(var.type, memory, ZERO))
+            for var, memory in zip(routine.parameters, inputs, strict=True)
+        ]
+        body += *routine.body, ir.Store(output, ZERO, routine.result)
+        function, survey = (
+            ir.Function(routine.name, 0, None, False, 0, memories, [], body),
+            CpuFacts(body),
+        )
+        out = Lanes(self._out.module, self._out.machine, width, survey.mask_bits)
+        call = Routines(out, self._effort, self._defined).call
+        writer = Body(out, function, survey, Analysis(function, {}), self._effort, _no_place, call)
+        places = [out.array(memory.type, width) for memory in memories]
+        for memory, place in zip(memories, places, strict=True):
+            writer.memories.bases[memory.name] = functools.partial(str, place)
+        parameters = [Value(memory.type, f"%{memory.name}", width) for memory in inputs]
+        for parameter, place in zip(parameters, places, strict=False):
+            out.store(place, parameter)
+        writer.write(None)
+        result = out.load(places[-1], output.type, width)
+        out.do(f"ret {result}")
+        heading = f"{result.llvm_type} {symbol}({', '.join(map(str, parameters))})"
+        out.define(f"internal fastcc {heading} noinline nounwind")
+
+
+def _no_place(id: ir.Id) -> Value:
+    raise AssertionError(f"a routine has no {id}")

@@ -1,0 +1,1 @@
+"""From the IR's high level to its low one. `statements.lower` is the way in."""

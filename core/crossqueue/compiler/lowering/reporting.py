@@ -1,0 +1,185 @@
+"""`print`, failures and index checks, as plain branches, atomics and stores.
+
+A failing work-item only notes its site and its words in variables. One piece of code at the
+kernel's end writes the record, so each check is small.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from crossqueue.compiler import ir, reports
+from crossqueue.compiler.builder import I64, ZERO, IrBuilder, zero
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.traversal import assigned, expressions, subexpressions, synchronises, walk
+
+SHARED = ir.Memory("report", I64, "global", slot=ir.REPORT_SLOTS[0])
+FAILURE = ir.Memory("failure", I64, "global", slot=ir.REPORT_SLOTS[1])
+
+_TURNS_BETWEEN_VOTES = 1024
+
+
+def may_fail(stmt: ir.Stmt) -> bool:
+    return (
+        stmt.checks if type(stmt) is ir.Index else type(stmt) is ir.Report and stmt.kind == "fail"
+    )
+
+
+class Reporting:
+    """Writes one kernel's reports, and keeps a work-item that has failed from doing harm."""
+
+    def __init__(self, out: IrBuilder, function: ir.Function) -> None:
+        self._out = out
+        self._function = function
+        self._sites: dict[int, tuple[int, ir.Site]] = {}
+        self._prints = False
+        self._label = out.name("checked")
+        self._site = out.variable(Type.I32, "failure")
+        self._words: list[ir.Var] = []
+        statements = list(walk(function.body))
+        self._fails = any(map(may_fail, statements))
+        self.goes_on = self._fails and any(map(synchronises, statements))
+        """Others would wait for a work-item that ended, so it must still come to the barriers."""
+        self._tainted = _from_checked_indices(statements) if self.goes_on else set()
+
+    @property
+    def _is_well(self) -> ir.Expr:
+        return ir.Compare("eq", self._site, zero(Type.I32))
+
+    def _number(self, site: ir.Site) -> int:
+        return self._sites.setdefault(id(site), (len(self._sites) + 1, site))[0]
+
+    def index(self, stmt: ir.Index, value: ir.Expr, extent: ir.Expr) -> None:
+        """Write an index that wraps or is checked."""
+        out = self._out
+        place = value = out.hold(value)
+        is_narrow = out.fits(value, Type.I32) and out.fits(extent, Type.I32)
+        if stmt.wraps:
+            type = Type.I32 if is_narrow else I64
+            from_end = out.binary("add", out.cast(type, value), out.cast(type, extent))
+            if isinstance(value, ir.Const) or out.bounds(value)[1] < 0:
+                from_end = out.binary("add", value, extent)
+            place = out.hold(
+                out.select(out.compare("lt", value, ZERO), out.cast(I64, from_end), value)
+            )
+        if stmt.checks:
+            # Without its sign, what is still negative is too large.
+            type = value.type if not stmt.wraps else Type.U32 if is_narrow else Type.U64
+            with out.inside([]) as failing:
+                self.fail(stmt.site, [out.cast(I64, value), extent])
+            is_bad = out.compare("ge", out.cast(type, place), out.cast(type, extent))
+            out.emit(ir.If(is_bad, failing, rare=True))
+        out.emit(ir.Assign(stmt.var, out.cast(I64, place)))
+
+    def fail(self, site: ir.Site, words: list[ir.Expr]) -> None:
+        out = self._out
+        while len(self._words) < len(words):
+            self._words.append(out.variable(I64, "shown"))
+        notes: list[ir.Stmt] = [ir.Assign(*pair) for pair in zip(self._words, words, strict=False)]
+        notes.append(ir.Assign(self._site, ir.Const(Type.I32, self._number(site))))
+        out.body += (
+            [ir.If(self._is_well, notes)] if self.goes_on else [*notes, ir.Exit(self._label)]
+        )
+
+    def print(self, site: ir.Site, words: list[ir.Expr]) -> None:
+        out = self._out
+        self._prints = True
+        record = self._record(ir.Const(I64, self._number(site)), words)
+        start = out.variable(I64, "record")
+        size = ir.Const(I64, len(record))
+        out.emit(ir.Atomic(start, "add", SHARED, ir.Const(I64, reports.CURSOR), size))
+        fits = ir.Compare("le", start, ir.Const(I64, reports.PRINTED_WORDS - len(record)))
+        offsets = (ir.Const(I64, reports.PRINTED + n) for n in range(len(record)))
+        stores = zip(
+            (out.binary("add", start, n, exact=True) for n in offsets), record, strict=True
+        )
+        out.emit(ir.If(fits, [ir.Store(SHARED, *store) for store in stores]))
+
+    def _record(self, site: ir.Expr, words: list[ir.Expr]) -> list[ir.Expr]:
+        ids = [ir.Id("global", d) if d < self._function.ndim else ZERO for d in range(3)]
+        return [site, *ids, *words]
+
+    def guarded(self, original: ir.Stmt, lowered: ir.Stmt) -> ir.Stmt:
+        """Keep a work-item that has failed from memory that a bad index may have named."""
+        if not self._tainted or not _may_stray(original, self._tainted):
+            return lowered
+        var = assigned(lowered)
+        return ir.If(self._is_well, [lowered], [ir.Assign(var, zero(var.type))] if var else [])
+
+    def escape(self, loop: ir.Loop) -> tuple[list[ir.Stmt], list[ir.Stmt]]:
+        """Give what goes before a loop and at its top, so that values after a failure cannot keep
+        it going for ever. Those that meet in it must leave together, so now and then they vote.
+        """
+        if not self.goes_on:
+            return [], []
+        out, leave = self._out, ir.Exit(loop.label)
+        has_failed = ir.Compare("ne", self._site, zero(Type.I32))
+        meetings = list(filter(synchronises, walk(loop.body)))
+        if not meetings:
+            return [], [ir.If(has_failed, [leave], rare=True)]
+        turns, vote = out.variable(Type.U32, "turns"), out.variable(Type.BOOL, "vote")
+        poll = ir.Collective(vote, "reduce", has_failed, "max")
+        if all(isinstance(m, ir.Collective) and m.kind.startswith("subgroup") for m in meetings):
+            poll = ir.Collective(vote, "subgroup_any", has_failed)
+        is_due = ir.Compare("eq", turns, ir.Const(Type.U32, _TURNS_BETWEEN_VOTES))
+        restart = ir.Assign(turns, zero(Type.U32))
+        count = ir.Assign(turns, ir.Binary(Type.U32, "add", turns, ir.Const(Type.U32, 1)))
+        voting = ir.If(
+            is_due, [ir.Assign(turns, zero(Type.U32)), poll, ir.If(vote, [leave])], rare=True
+        )
+        return [restart], [count, voting]
+
+    def finish(self, body: list[ir.Stmt]) -> tuple[list[ir.Stmt], reports.Sites]:
+        """Give the kernel's body with the code that writes a failure, and how to read reports."""
+        out, function = self._out, self._function
+        sites = tuple(site for _, site in self._sites.values())
+        if not self._fails:
+            return body, reports.Sites(function.name, function.ndim, sites, prints=self._prints)
+        record = self._record(ir.Cast(I64, self._site), [*self._words])
+        seal: ir.Expr = ZERO
+        for word in record:
+            seal = out.binary(
+                "add", out.binary("mul", seal, ir.Const(I64, reports.SEAL_FACTOR)), word
+            )
+        stores: list[ir.Stmt] = [
+            ir.Store(FAILURE, ir.Const(I64, place), word)
+            for place, word in enumerate([seal, *record], reports.SEAL)
+        ]
+        earlier, one = out.variable(I64, "earlier"), ir.Const(I64, 1)
+        claim = ir.Atomic(earlier, "exchange", SHARED, ir.Const(I64, reports.CLAIM), one)
+        writing: list[ir.Stmt] = [claim, ir.If(ir.Compare("eq", earlier, ZERO), stores)]
+        has_failed = ir.Compare("ne", self._site, zero(Type.I32))
+        body = [ir.Block(self._label, body), ir.If(has_failed, writing, rare=True)]
+        return body, reports.Sites(function.name, function.ndim, sites, len(record), self._prints)
+
+
+def _from_checked_indices(statements: list[ir.Stmt]) -> set[ir.Var]:
+    """Find the variables that a bad index may reach: its own, and the offsets of views."""
+    feeds = defaultdict(list)
+    for stmt in statements:
+        is_copy = isinstance(stmt, ir.Assign) and not isinstance(stmt.value, ir.Load)
+        if (is_copy or isinstance(stmt, ir.Index)) and (var := assigned(stmt)):
+            for part in subexpressions(expressions(stmt)):
+                if isinstance(part, ir.Var):
+                    feeds[part].append(var)
+    pending = [stmt.var for stmt in statements if isinstance(stmt, ir.Index) and stmt.checks]
+    found = set()
+    while pending:
+        found.add(var := pending.pop())
+        pending += feeds.pop(var, ())
+    return found
+
+
+def _may_stray(stmt: ir.Stmt, tainted: set[ir.Var]) -> bool:
+    match stmt:
+        case (
+            ir.Assign(value=ir.Load(offset=offset))
+            | ir.Store(offset=offset)
+            | ir.Atomic(offset=offset)
+        ):
+            offsets = [offset]
+        case ir.Foreign():
+            offsets = [part[1] for part in stmt.arguments if isinstance(part, tuple)]
+        case _:
+            return False
+    return any(isinstance(part, ir.Var) and part in tainted for part in subexpressions(offsets))

@@ -1,0 +1,230 @@
+"""Checks that IR keeps the rules of `ir`, so that a pass's mistake is found at that pass."""
+
+from __future__ import annotations
+
+import re
+from typing import assert_never
+
+from crossqueue.compiler import ir, printing
+from crossqueue.compiler.ir import Type
+from crossqueue.compiler.ranges import LIMITS
+from crossqueue.compiler.traversal import (
+    assigned,
+    bodies,
+    expressions,
+    operands,
+    routines,
+    subexpressions,
+    touched,
+    walk,
+)
+
+_HALVES = (Type.F16, Type.BF16)
+_ON_FLOATS = {"add", "sub", "mul", "div", "min", "max", "copysign"}
+_ON_BOOLS = {"and", "or", "xor", "not", "min", "max", "add", "mul"}
+_ONLY_ON_FLOATS = {"copysign", "sqrt", "floor", "ceil", "trunc", "rint"}
+
+
+class VerificationError(AssertionError):
+    """The compiler has made IR that is not well formed."""
+
+
+def verify(function: ir.Function, stage: str, *, low: bool, narrowed: bool = False) -> None:
+    """Raise if a function breaks a rule. If `narrowed`, its offsets and counters may be int32."""
+    whole = (Type.I64, Type.I32) if narrowed else (Type.I64,)
+    _Verifier(stage, function, low, whole).body(function.body, ())
+    for routine in routines(function.body):
+        verifier = _Verifier(
+            stage, ir.Function(routine.name, 0, None, False, 0, [], [], routine.body), low, whole
+        )
+        verifier.require(
+            not any(isinstance(s, ir.Report) for s in walk(routine.body)), "a routine reports"
+        )
+        verifier.body(routine.body, ())
+
+
+class _Verifier:
+    def __init__(
+        self, stage: str, function: ir.Function, low: bool, whole: tuple[Type, ...]
+    ) -> None:
+        self._stage = stage
+        self._function = function
+        self._low = low
+        self._whole = whole
+        self._types: dict[str, Type] = {}
+        self._at: list[ir.Stmt] = []
+        statements = list(walk(function.body))
+        self._counters = {stmt.var.name for stmt in statements if isinstance(stmt, ir.For)}
+        self._counting: list[str] = []
+        self._indices = {stmt.var.name: stmt for stmt in statements if isinstance(stmt, ir.Index)}
+
+    def require(self, holds: object, problem: str) -> None:
+        if not holds:
+            shown = "".join(f", at `{printing.heading(stmt)}`" for stmt in self._at)
+            raise VerificationError(
+                f"after {self._stage}, in {self._function.name}: {problem}{shown}"
+            )
+
+    def body(self, body: list[ir.Stmt], labels: tuple[str, ...]) -> None:
+        for stmt in body:
+            self._at = [stmt]
+            self.require(
+                not isinstance(stmt, ir.Exit) or stmt is body[-1], "an exit does not end its list"
+            )
+            self._node(stmt)
+            for part in subexpressions(expressions(stmt)):
+                self._node(part)
+                self._expression(part)
+                is_whole = isinstance(stmt, ir.Assign) and stmt.value is part
+                self.require(
+                    self._low or is_whole or not isinstance(part, ir.Load),
+                    "a load is within an expression",
+                )
+            if var := assigned(stmt):
+                self._variable(var)
+                self.require(
+                    isinstance(stmt, ir.For) or var.name not in self._counters,
+                    "a counter is assigned",
+                )
+                self.require(
+                    self._indices.get(var.name, stmt) is stmt, "an index is assigned again"
+                )
+            self._statement(stmt, labels)
+            own = (stmt.label,) if isinstance(stmt, ir.Block | ir.Loop | ir.For) else ()
+            self._counting.append(stmt.var.name if isinstance(stmt, ir.For) else "")
+            for inner in bodies(stmt):
+                self.body(inner, labels + own)
+            self._counting.pop()
+
+    def _node(self, node: ir.Stmt | ir.Expr) -> None:
+        is_high = isinstance(node, ir.HIGH_NODES) or (
+            isinstance(node, ir.Binary) and node.op in ("floordiv", "mod")
+        )
+        self.require(not (self._low and is_high), f"a {type(node).__name__} was not lowered")
+        for memory in touched(node):
+            self.require(memory in self._function.memories, f"{memory.name} is not declared")
+
+    def _variable(self, var: ir.Var) -> None:
+        self.require(re.fullmatch(r"\w+", var.name, re.ASCII), f"{var.name!r} is no name")
+        self.require(
+            self._types.setdefault(var.name, var.type) is var.type, f"{var.name} has two types"
+        )
+
+    def _same(self, type: Type, *parts: ir.Expr | None) -> None:
+        for part in filter(None, parts):
+            self.require(
+                part.type is type,
+                f"{printing.expression(part)} is {part.type}, not {type}"
+                if part.type is not type
+                else "",
+            )
+
+    def _counts(self, *parts: ir.Expr | None) -> None:
+        self.require(
+            all(part.type in self._whole for part in parts if part),
+            "an offset or a count is no int64",
+        )
+
+    def _statement(self, stmt: ir.Stmt, labels: tuple[str, ...]) -> None:
+        match stmt:
+            case ir.Assign():
+                self._same(stmt.var.type, stmt.value)
+            case ir.Index():
+                self._counts(stmt.var, stmt.extent)
+                self.require(
+                    stmt.value.type is Type.I64 or (stmt.value.type is Type.U64 and not stmt.wraps),
+                    "an index is of the wrong type",
+                )
+            case ir.Report():
+                self._counts(*stmt.words)
+            case ir.Store():
+                self._counts(stmt.offset)
+                self._same(stmt.memory.type, stmt.value)
+            case ir.Atomic():
+                self._counts(stmt.offset)
+                self._same(stmt.memory.type, stmt.value, stmt.expected, stmt.result)
+                self.require(
+                    (stmt.op == "compare_exchange") == bool(stmt.expected),
+                    "the operands do not fit",
+                )
+            case ir.Combine():
+                self.require(stmt.reduction in self._function.reductions, "it is not declared")
+                self._same(stmt.reduction.working_type, stmt.value)
+            case ir.If():
+                self._same(Type.BOOL, stmt.condition)
+            case ir.For():
+                self._counts(stmt.var)
+                self._same(stmt.var.type, stmt.start, stmt.stop)
+                self.require(stmt.step, "the step is 0")
+            case ir.Exit():
+                self.require(stmt.label in labels, "no statement around it has the label")
+            case ir.Barrier() | ir.Collective():
+                self.require(self._function.local_size, "there is no work-group")
+                if isinstance(stmt, ir.Collective):
+                    self._same(stmt.result.type, stmt.value)
+                    self._counts(stmt.source)
+            case ir.Foreign():
+                self._counts(*(part[1] for part in stmt.arguments if isinstance(part, tuple)))
+            case ir.Block() | ir.Loop():
+                pass
+            case _:
+                assert_never(stmt)
+
+    def _expression(self, expr: ir.Expr) -> None:
+        type = expr.type
+        match expr:
+            case ir.Const():
+                self.require(
+                    type.is_float or LIMITS[type][0] <= expr.value <= LIMITS[type][1],
+                    "a constant does not fit",
+                )
+            case ir.Var():
+                self._variable(expr)
+                self.require(
+                    expr.name not in self._counters or expr.name in self._counting,
+                    "a counter is read outside its loop",
+                )
+            case ir.Slot():
+                self.require(0 <= expr.index < self._function.slots, "there is no such slot")
+            case ir.Id():
+                self.require(0 <= expr.dim < self._function.ndim, "there is no such dimension")
+            case ir.Unary() | ir.Binary():
+                self._same(type, *operands(expr))
+                is_defined = (
+                    expr.op not in _ONLY_ON_FLOATS if type.is_integer else expr.op in _ON_BOOLS
+                )
+                if type.is_float:
+                    is_defined = (
+                        expr.op in _ON_FLOATS | _ONLY_ON_FLOATS | {"neg", "abs"}
+                        and type not in _HALVES
+                    )
+                self.require(is_defined, f"{type} has no {expr.op}")
+            case ir.Compare():
+                self._same(expr.left.type, expr.right)
+                self.require(expr.left.type not in _HALVES, "16-bit floats are compared")
+            case ir.Select():
+                self._same(Type.BOOL, expr.condition)
+                self._same(type, expr.if_true, expr.if_false)
+            case ir.Cast():
+                pass
+            case ir.Bitcast():
+                self.require(type.bits == expr.value.type.bits, "the widths differ")
+            case ir.Math():
+                self.require(type in (Type.F32, Type.F64), f"{type} has no {expr.name}")
+                self._same(type, *expr.arguments)
+            case ir.Call():
+                given = [part.type for part in (expr, *expr.arguments)]
+                wanted = [var.type for var in (expr.routine.result, *expr.routine.parameters)]
+                self.require(given == wanted, "the call does not fit the routine")
+            case ir.Address():
+                self._counts(*operands(expr))
+                self.require(
+                    len(expr.indices) == len(expr.shape) == len(expr.strides), "the ranks differ"
+                )
+            case ir.Within():
+                self._counts(*operands(expr))
+            case ir.Load():
+                self._counts(expr.offset)
+                self.require(type is expr.memory.type, "a load has another type than its memory")
+            case _:
+                assert_never(expr)
