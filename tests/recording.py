@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from crossqueue import CompileError, UnsupportedError
-from crossqueue.compiler import pipeline
+from crossqueue.compiler import pipeline, printing
 from crossqueue.compiler.gpu.survey import GpuFacts
 
 
@@ -49,7 +49,7 @@ class Recorder:
 
         def recording(kernel, signature, target, **options):
             compiled = compile_kernel(kernel, signature, target, **options)
-            self.seen.append((kernel, signature, options.get("check_bounds", False)))
+            self.seen.append((kernel, signature, options.get("options"), options.get("slots")))
             return compiled
 
         with pytest.MonkeyPatch.context() as patch:
@@ -63,18 +63,21 @@ class Recorder:
         finally:
             # A kernel's globals may be gone once the test's fixtures are.
             seen, self.seen = self.seen, []
-            for kernel, signature, check_bounds in seen:
+            for launch in seen:
                 for target, check in self.targets:
-                    self.translate(item.nodeid, kernel, signature, check_bounds, target, check)
+                    self.translate(item.nodeid, *launch, target, check)
 
-    def translate(self, test, kernel, signature, check_bounds, target, check):
+    def translate(self, test, kernel, signature, options, slots, target, check):
         where = f"{test}: {kernel.name} for {target.backend} {target.arch}"
         try:
-            function = pipeline.translate(kernel, signature, target, check_bounds).function
+            function = pipeline.translate(kernel, signature, target, options).function
+            function = pipeline.lowered(function, target, slots).function
         except (CompileError, UnsupportedError, OverflowError) as error:
             self.refusals.append(f"{where}: {error}")
         else:
-            self.jobs.setdefault((id(target), repr(function)), (where, function, target, check))
+            self.jobs.setdefault(
+                (id(target), printing.text(function)), (where, function, target, check)
+            )
 
     def run(self, where, function, target, check):
         try:

@@ -139,7 +139,9 @@ class Contest:
             self._first_call(line.replace("{}", "7"), 1)
             for count in counts:
                 ms = 1e3 * self._first_call(line, count)
-                print(f"| {count} | `{line.format('k')}` | {ms:,.0f} | {ms / count:.1f} |", flush=True)
+                print(
+                    f"| {count} | `{line.format('k')}` | {ms:,.0f} | {ms / count:.1f} |", flush=True
+                )
 
     def _first_call(self, line, count):
         text = "@xq.kernel\ndef long(i, x, y):\n    s = x[i]\n"
@@ -169,7 +171,9 @@ def main():
         os.environ["CROSSQUEUE_CACHE_DIR"] = cache
         contest = Contest(xq.Queue(options.device), options.rounds)
         print(f"{contest.queue.device.name}\n")
-        print("| work | by default, µs | beside, µs | ratio, with its quartiles |\n|---|---|---|---|")
+        print(
+            "| work | by default, µs | beside, µs | ratio, with its quartiles |\n|---|---|---|---|"
+        )
         for group in options.groups:
             getattr(contest, group)()
 

@@ -35,11 +35,11 @@ PEERS = (PLAIN, TUNED, "CuPy", "Triton", "numba-cuda", "PyTorch")
 
 
 @functools.cache
-def native_module():
+def native_module(*options):
     with tempfile.TemporaryDirectory() as folder:
         cubin = os.path.join(folder, "kernels.cubin")
         arch = "-arch=sm_{}{}".format(*torch.cuda.get_device_capability())
-        command = ["nvcc", "-O3", arch, "-cubin", "-o", cubin, HERE / "gpu_kernels.cu"]
+        command = ["nvcc", "-O3", *options, arch, "-cubin", "-o", cubin, HERE / "gpu_kernels.cu"]
         subprocess.run(command, check=True)
         module = cupy.cuda.Module()
         module.load(Path(cubin).read_bytes())
@@ -56,11 +56,11 @@ def on_arrays(convert, arguments):
     return [convert(value) if torch.is_tensor(value) else value for value in arguments]
 
 
-def native(name, size, block, *arguments):
+def native(name, size, block, *arguments, options=()):
     arguments = [np.int32(value) if type(value) is int else value for value in arguments]
     arguments = tuple(on_arrays(cupy.asarray, arguments))
     return functools.partial(
-        native_module().get_function(name), *dimensions(size, block), arguments
+        native_module(*options).get_function(name), *dimensions(size, block), arguments
     )
 
 
@@ -229,6 +229,12 @@ def algorithms():
         f"N-body, {n}", "n_body", n, BLOCK, (bodies, pull), n, torch.cat(pulls), tolerance=1e-3
     )
 
+    runs = {
+        OURS: ours("quick_n_body", n, bodies, pull),
+        PLAIN: native("n_body", n, BLOCK, bodies, pull, n, options=["--use_fast_math"]),
+    }
+    work = f"N-body, {n}, both with fast math"
+    yield compare(work, runs, pull, torch.cat(pulls), {PLAIN: 1}, tolerance=1e-3)
     for work, name, n, size in (
         ("histogram, global atomics", "histogram", 2**24, 2**24),
         ("histogram, local atomics", "local_histogram", 2**28, 2**18),

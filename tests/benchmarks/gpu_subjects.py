@@ -89,6 +89,9 @@ def n_body(i, bodies, pull):
     pull[i, 0], pull[i, 1], pull[i, 2] = ax, ay, az
 
 
+quick_n_body = xq.kernel(n_body, fastmath=True)
+
+
 @xq.kernel
 def histogram(i, x, counts):
     xq.atomic_add(counts, x[i], 1)

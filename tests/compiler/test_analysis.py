@@ -4,7 +4,7 @@ import pytest
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import UNIFORM, VARYING, Analysis
-from crossqueue.compiler.bounds import Bounds
+from crossqueue.compiler.ranges import Ranges
 from crossqueue.compiler.divergence import find_divergent
 from crossqueue.compiler.ir import Type
 
@@ -66,7 +66,7 @@ def test_bounds_cover_every_assignment_and_give_up_on_a_cycle():
     counter, anything = ir.Var(I64, "counter"), (-(2**63), 2**63 - 1)
     branch = ir.If(less(GLOBAL, N), [assign(A, binary("sub", LOCAL, 20))], [assign(A, 7)])
     loop = ir.For("loop", counter, LOCAL, A, -2, [assign(B, binary("add", B, 1))])
-    bounds = Bounds(function(branch, assign(B, 0), loop))
+    bounds = Ranges.within(function(branch, assign(B, 0), loop))
     assert [bounds.of(var) for var in (A, counter, B)] == [(-20, 7), (-19, 15), anything]
     assert bounds.fits(binary("add", GLOBAL, 1)) and not bounds.fits(binary("add", GLOBAL, 2))
     assert bounds.of(binary("shl", GLOBAL, 33)) == anything

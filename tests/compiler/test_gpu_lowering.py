@@ -18,8 +18,9 @@ import pytest
 
 import crossqueue as xq
 from crossqueue.compiler.llvm import codegen
-from crossqueue.compiler.pipeline import translate
+from crossqueue.compiler.pipeline import lowered, translate
 from crossqueue.compiler.signature import ArrayType, ReductionType, ScalarType, Signature
+from crossqueue.language.kernel import Options
 from crossqueue.plugin.targets import GpuTarget, Job, Type, Value
 
 SEEDS = range(int(os.environ.get("CROSSQUEUE_TEST_TILED_KERNELS", "30")))
@@ -127,7 +128,12 @@ def launch(size, kernel, *arguments, gpu=None, small=True):
     signature = Signature(len(size), types, len(size) > 1 and not local_size, local_size, small)
     if local_size:
         gpu.max_group_size = 1024
-    code = gpu.generate(translate(kernel, signature, gpu).function, listing=True)
+    function = lowered(
+        translate(kernel, signature, gpu, Options(unchecked=True)).function,
+        gpu,
+        [*size, *itertools.chain(*slots)],
+    ).function
+    code = gpu.generate(function, listing=True)
 
     llvm = codegen.binding()
     linker = llvm.create_lljit_compiler(use_jit_link=True)
@@ -135,7 +141,9 @@ def launch(size, kernel, *arguments, gpu=None, small=True):
     library = builder.export_symbol(code.entry).link(linker, "kernel")
     scratch = np.full(code.scratch_bytes + 64, 0xAB, np.uint8)
     scratch[:64] = 0
-    slots = [*size, *itertools.chain(*slots), scratch.ctypes.data]
+    slots = [*size, *itertools.chain(*slots), *[scratch.ctypes.data] * bool(code.scratch_bytes)]
+    report = np.zeros(16, np.int64)
+    slots += [report.ctypes.data] * 2
     entry = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(slots))(library[code.entry])
 
     grid, block = lay_out(code.geometry, size)

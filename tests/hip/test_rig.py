@@ -39,7 +39,9 @@ def clear(i, x):
 def test_a_code_object_that_does_not_fit_its_kernel_is_noticed():
     target = AmdgpuTarget("gfx90a")
     signature = Signature(1, (ArrayType(np.dtype("int32"), 1, "contiguous", True, False),))
-    function = pipeline.translate(clear, signature, target).function
+    function = pipeline.lowered(
+        pipeline.translate(clear, signature, target).function, target, [1, 0, 1, 1]
+    ).function
     code = target.generate(function)
     code_objects.check(target, function, code)
     for arguments in [

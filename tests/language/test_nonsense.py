@@ -15,8 +15,9 @@ import crossqueue as xq
 from crossqueue import language
 from crossqueue.compiler import printing
 from crossqueue.compiler.frontend import calls
-from crossqueue.compiler.pipeline import translate
+from crossqueue.compiler.pipeline import lowered, translate
 from crossqueue.compiler.signature import ArrayType, ReductionType, ScalarType, Signature
+from crossqueue.language.kernel import Options
 
 COUNT = int(os.environ.get("CROSSQUEUE_TEST_KERNELS", "1500"))
 
@@ -135,7 +136,10 @@ def test_random_nonsense():
         exec(text, namespace)
         signature = Signature(1, ARGUMENTS, local_size=random.choice([None, (4,)]))
         try:
-            function = translate(namespace["subject"], signature, target, seed % 3 == 0).function
+            function = translate(
+                namespace["subject"], signature, target, Options(seed % 3 == 0, seed % 2 == 0)
+            ).function
+            function = lowered(function, target).function
             accepted += 1
             if accepted % 20 == 0:
                 target.generate(function)

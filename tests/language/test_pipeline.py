@@ -15,6 +15,7 @@ from crossqueue.compiler import ir, printing
 from crossqueue.compiler.cpu.target import CpuTarget
 from crossqueue.compiler.pipeline import compile_kernel, translate
 from crossqueue.compiler.signature import ArrayType, ScalarType, Signature
+from crossqueue.language.kernel import Options
 from crossqueue.testing._language import check_kernel
 
 FLOATS = ArrayType(np.dtype("float32"), 1, "contiguous", True, False)
@@ -128,7 +129,13 @@ def test_the_key_follows_the_code_and_the_cache_spares_generating_it(tmp_path, m
         return compile_kernel(scale, Signature(1, (array,)), Counting("host", arch), **options).key
 
     unaligned = dataclasses.replace(FLOATS, aligned=False)
-    keys = {key(), key(3), key(array=unaligned), key(arch="x86-64-v2"), key(check_bounds=True)}
+    keys = {
+        key(),
+        key(3),
+        key(array=unaligned),
+        key(arch="x86-64-v2"),
+        key(options=Options(fastmath=True)),
+    }
     assert len(keys) == len(generated) == 5
     assert key() in keys and len(generated) == 5
 

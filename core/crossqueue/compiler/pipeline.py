@@ -78,7 +78,8 @@ def lowered(
     if any(isinstance(stmt, ir.For) for stmt in walk(function.body)):
         from crossqueue.compiler.checks.versioning import version_loops
 
-        function = passes.done("loop versioning", version_loops(function), low=False)
+        function = version_loops(function, predicts_branches="host" in target.traits)
+        passes.done("loop versioning", function, low=False)
     function, sites = lower(function, target, functools.partial(routines.library, target))
     return Lowered(passes.done("lowering", function, low=True), sites, preconditions)
 

@@ -138,13 +138,16 @@ class Expressions:
     def _is_rash(self) -> bool:
         return self._random.random() < self._risk
 
-    def operand(self, symbol: str, value: Value) -> str:
+    def operand(self, symbol: str, value: Value) -> Value:
         """Write the right side of an operator, for which Python's ints mostly do not raise."""
-        if self._is_rash() or is_float(value.kind) and self._random.random() < 0.3:
-            return value.text
+        if self._is_rash() or (is_float(value.kind) and self._random.random() < 0.3):
+            return value
+        kind = join(value.kind, int)
         if symbol in ("<<", ">>"):
-            return f"({value.text} % 70)"
-        return f"({value.text} or 1)" if symbol in ("/", "//", "%") else value.text
+            return Value(f"({value.text} % 70)", kind)
+        if symbol in ("/", "//", "%") and value.kind is not np.bool:
+            return Value(f"({value.text} or 1)", kind)
+        return value
 
     def condition(self, scope: Scope, depth: int = 1) -> str:
         roll = self._random.random()
@@ -214,10 +217,11 @@ class Expressions:
     def _binary(self, scope: Scope, depth: int) -> Value | None:
         left, right = self._operands(scope, depth)
         symbol = self._random.choice(_SYMBOLS)
+        right = self.operand(symbol, right)
         kind = result_kind(OPERATORS[symbol], left, right)
         if kind is None:
             return None
-        return Value(f"({left.text} {symbol} {self.operand(symbol, right)})", kind)
+        return Value(f"({left.text} {symbol} {right.text})", kind)
 
     def _part(self, scope: Scope, depth: int) -> Value:
         kind = self._random.choice([np.complex64, np.complex128])

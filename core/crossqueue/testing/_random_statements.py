@@ -162,7 +162,7 @@ class Statements:
                 symbol, value = "" if old.kind in (bool, np.bool) else symbol, cast(value, old.kind)
                 kind = old.kind
             kind = old.kind if is_float(old.kind) else join(old.kind, kind)
-        place.write(f"{name} {symbol}= {self._write.operand(symbol, value)}")
+        place.write(f"{name} {symbol}= {self._write.operand(symbol, value).text}")
         scope.variables[name] = kind
 
     def _swap(self, place: StatementPosition) -> None:

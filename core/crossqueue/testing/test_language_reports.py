@@ -79,10 +79,8 @@ def test_an_item_whose_assertion_fails_neither_hangs_its_group_nor_writes_out_of
     assert "work-item 37: assertion failed" in message
 
 
-@pytest.mark.parametrize(("row", "column", "bad"), [(3, 0, 3), (0, 4, 4), (1, -1, -1)])
-def test_bounds_checks(queue, monkeypatch, row, column, bad):
-    monkeypatch.setenv("CROSSQUEUE_CHECK_BOUNDS", "1")
-
+@pytest.mark.parametrize(("row", "column", "bad"), [(3, 0, 3), (0, 4, 4), (1, -5, -5)])
+def test_bounds_checks(queue, row, column, bad):
     @xq.kernel
     def poke(i, x, row, column):
         if i == 5:
@@ -92,9 +90,7 @@ def test_bounds_checks(queue, monkeypatch, row, column, bad):
     assert f"work-item 5: index {bad} is out of bounds" in message
 
 
-def test_bounds_checks_cover_local_arrays_atomics_and_tuples(queue, monkeypatch):
-    monkeypatch.setenv("CROSSQUEUE_CHECK_BOUNDS", "1")
-
+def test_bounds_checks_cover_local_arrays_atomics_and_tuples(queue):
     @xq.kernel
     def poke(item, x, a, b, c):
         tile = xq.local_array(4, np.int32)

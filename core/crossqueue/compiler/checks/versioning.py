@@ -10,9 +10,10 @@ from collections import Counter
 from dataclasses import replace
 
 from crossqueue.compiler import ir
+from crossqueue.compiler.analysis import VARYING, Analysis
 from crossqueue.compiler.builder import BOOL, I64, ONE, YES, ZERO, IrBuilder, negation
 from crossqueue.compiler.liveness import Liveness
-from crossqueue.compiler.ranges import HIGHEST, Ranges
+from crossqueue.compiler.ranges import HIGHEST, LIMITS, Ranges
 from crossqueue.compiler.traversal import (
     assigned,
     changed,
@@ -30,13 +31,18 @@ _MAX_EXPANDED = 24
 _MAX_VERSIONS = 16
 """Each adds a loop to the kernel, and LLVM's time grows with the square of their number."""
 _FEW_TURNS = 16
+U64 = ir.Type.U64
 
 
-def version_loops(function: ir.Function) -> ir.Function:
+def version_loops(function: ir.Function, *, predicts_branches: bool) -> ir.Function:
     loops = [s for s in walk(function.body) if isinstance(s, ir.For) and _is_worth_it(s)]
     if not loops:
         return function
-    builder, liveness = IrBuilder(Ranges.within(function), "v"), Liveness(function.body)
+    ids = {
+        ir.Id(kind, dim): VARYING for kind in ("global", "local") for dim in range(function.ndim)
+    }
+    builder, analysis = IrBuilder(Ranges.within(function), "v"), Analysis(function, ids)
+    liveness = analysis.liveness
     reads = Counter(var for each in liveness.reads.values() for var in each)
     chosen = {id(loop) for loop in loops[:_MAX_VERSIONS]}
 
@@ -44,7 +50,9 @@ def version_loops(function: ir.Function) -> ir.Function:
         with builder.inside([]) as made:
             for stmt in body:
                 if isinstance(stmt, ir.For) and id(stmt) in chosen:
-                    _Versions(builder, stmt, liveness, reads).write()
+                    is_ragged = not all(map(analysis.is_uniform, (stmt.start, stmt.stop)))
+                    branches = predicts_branches and is_ragged
+                    _Versions(builder, stmt, liveness, reads, branches).write()
                 else:
                     made.append(mapped(stmt, rewrite))
         return made
@@ -68,8 +76,17 @@ def _is_worth_it(loop: ir.For) -> bool:
 
 class _Versions:
     def __init__(
-        self, builder: IrBuilder, loop: ir.For, liveness: Liveness, reads: Counter[ir.Var]
+        self,
+        builder: IrBuilder,
+        loop: ir.For,
+        liveness: Liveness,
+        reads: Counter[ir.Var],
+        branches: bool,
     ) -> None:
+        """If it `branches`, the loop ends at an index that would be clamped. That is cheaper in
+        scalar code, as is likely where work-items differ in their numbers of turns.
+        """
+        self._branches = branches
         self._out, self._loop = builder, loop
         self._statements = list(walk([loop]))
         self._assignments = Counter(filter(None, map(assigned, self._statements)))
@@ -148,27 +165,32 @@ class _Versions:
         slope = self._slope(value)
         if slope is None or abs(slope) > HIGHEST:
             return
-        toward = ir.Const(I64, 1 if loop.step > 0 else -1)
-        stride = ir.Const(ir.Type.U64, abs(loop.step))
-        reach = out.binary(
-            "mul", out.binary("sub", out.binary("sub", loop.stop, toward), loop.start), toward
-        )
-        turns = out.hold(out.binary("floordiv", ir.Cast(ir.Type.U64, reach), stride))
-        last = out.binary(
-            "add", loop.start, out.binary("mul", ir.Cast(I64, turns), ir.Const(I64, loop.step))
-        )
+        last, turns = self._last_turn()
         low, high = (
             out.hold(changed(value, lambda part: end if part == loop.var else part))  # noqa: B023
             for end in ((loop.start, last) if slope * loop.step > 0 else (last, loop.start))
         )
-        holds = out.binary("and", out.compare("ge", low, ZERO), out.compare("le", low, high))
-        holds = out.binary("and", holds, out.compare("lt", high, extent))
-        if abs(slope) > 1:  # Or else it might wrap all the way round between the two ends.
-            most = ir.Const(ir.Type.U64, HIGHEST // abs(loop.step))
-            holds = out.binary("and", holds, out.compare("le", turns, most))
-        is_empty = out.compare("ge" if loop.step > 0 else "le", loop.start, loop.stop)
-        self._require(out.binary("or", holds, is_empty))
+        self._require(
+            out.binary("and", out.compare("ge", low, ZERO), out.compare("lt", high, extent))
+        )
+        if LIMITS[I64] in (out.bounds(low), out.bounds(high)):  # It might wrap between the two.
+            self._require(out.compare("le", low, high))
+            if abs(slope) > 1:
+                self._require(out.compare("le", turns, ir.Const(U64, HIGHEST // abs(loop.step))))
         self._plain.add(id(index))
+
+    def _last_turn(self) -> tuple[ir.Expr, ir.Expr]:
+        """Give the counter's last value and the steps to it, if the loop runs at all."""
+        out, loop = self._out, self._loop
+        end = out.hold(out.binary("sub", loop.stop, ir.Const(I64, 1 if loop.step > 0 else -1)))
+        reach = out.binary("sub", *((end, loop.start) if loop.step > 0 else (loop.start, end)))
+        turns = out.hold(
+            out.binary("floordiv", out.cast(U64, reach), ir.Const(U64, abs(loop.step)))
+        )
+        if abs(loop.step) == 1:
+            return end, turns
+        covered = out.binary("mul", out.cast(I64, turns), ir.Const(I64, loop.step))
+        return out.hold(out.binary("add", loop.start, covered)), turns
 
     def _expanded(self, root: ir.Expr) -> ir.Expr | None:
         """Give an integer in a form that is safe to evaluate before the loop, if it has one."""
@@ -215,7 +237,7 @@ class _Versions:
             elif isinstance(stmt, ir.Index) and id(stmt) in self._clamped:
                 made += self._clamp(stmt, self._clamped[id(stmt)])
             elif isinstance(stmt, ir.Report) and self._clamped:
-                return [*made, ir.Assign(self._doubt, YES), ir.Exit(self._loop.label)]
+                return made + self._giving_up()
             else:
                 made.append(mapped(stmt, self._unchecked))
         return made
@@ -224,17 +246,21 @@ class _Versions:
         """Without its sign a negative index is a large one, so one maximum finds both kinds."""
         out = self._out
         is_narrow = out.fits(index.value, ir.Type.I32) and out.fits(last, ir.Type.I32)
-        type = ir.Type.U32 if is_narrow else ir.Type.U64
-        worst = self._worst.setdefault((last, type), out.variable(type, "worst"))
-        value = out.variable(type, "index")
-        clamped: ir.Expr = ir.Binary(type, "min", value, out.cast(type, last))
-        if out.fits(last, ir.Type.I32):
-            clamped = ir.Cast(ir.Type.I32, clamped)
-        return [
-            ir.Assign(value, out.cast(type, index.value)),
-            ir.Assign(worst, ir.Binary(type, "max", worst, value)),
-            ir.Assign(index.var, ir.Cast(I64, clamped)),
-        ]
+        type = ir.Type.U32 if is_narrow else U64
+        value, limit = out.variable(type, "index"), out.cast(type, last)
+        made: list[ir.Stmt] = [ir.Assign(value, out.cast(type, index.value))]
+        place: ir.Expr = value
+        if self._branches:
+            made.append(ir.If(ir.Compare("gt", value, limit), self._giving_up(), rare=True))
+        else:
+            worst = self._worst.setdefault((last, type), out.variable(type, "worst"))
+            made.append(ir.Assign(worst, ir.Binary(type, "max", worst, value)))
+            place = ir.Binary(type, "min", value, limit)
+            place = ir.Cast(ir.Type.I32, place) if out.fits(last, ir.Type.I32) else place
+        return [*made, ir.Assign(index.var, ir.Cast(I64, place))]
+
+    def _giving_up(self) -> list[ir.Stmt]:
+        return [ir.Assign(self._doubt, YES), ir.Exit(self._loop.label)]
 
 
 def _size(expr: ir.Expr) -> int:

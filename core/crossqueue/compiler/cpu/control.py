@@ -195,7 +195,8 @@ class Body:
         if len(usual) > self._copy_allowance:
             return False
         survey = CpuFacts(usual)
-        if survey.size > self._copy_allowance or not survey.accessed:
+        has_atomics = any(isinstance(each, ir.Atomic) for each in survey.statements)
+        if survey.size > self._copy_allowance or not (survey.accessed or has_atomics):
             return False
         if survey.has_barriers or (rest and CpuFacts([stmt]).has_barriers):
             return False

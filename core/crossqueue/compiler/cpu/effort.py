@@ -26,7 +26,7 @@ MAX_OPTIMISED_WEIGHT = 24_000
 MAX_VECTOR_LINES = 40_000
 MAX_SELECTS = 5_000
 """LLVM's time for merging the registers of selects grows with the square of their number."""
-_LINES_PER_GATHER = 40
+_LINES_PER_GATHER = 160
 _WEIGHTS = {
     **dict.fromkeys((ir.Loop, ir.For, ir.Atomic, ir.Foreign), 24),
     **dict.fromkeys((ir.Store, ir.Barrier, ir.Collective), 8),
@@ -66,7 +66,7 @@ def lower_effort(effort: Effort, text: str) -> Effort | None:
     """Give less effort, if the code came out far heavier than its weight said, as gathers do."""
     if not effort.vectors:
         return NONE if effort.passes and text.count(" = select ") > MAX_SELECTS else None
-    gathers = text.count("@llvm.masked.gather") + text.count("@llvm.masked.scatter")
+    gathers = text.count("llvm.masked.gather") + text.count("llvm.masked.scatter")
     return LIGHT if text.count("\n") + _LINES_PER_GATHER * gathers > MAX_VECTOR_LINES else None
 
 

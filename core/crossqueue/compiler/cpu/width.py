@@ -44,7 +44,7 @@ def mostly_gathers(survey: CpuFacts, analysis: Analysis) -> bool:
     """
     loops = (stmt for stmt in survey.statements if is_long_loop(stmt))
     innermost = [loop for loop in loops if not any(map(is_long_loop, walk(bodies(loop)[0])))]
-    outside = survey.size
+    outside = _beyond_indexing(survey)
     for loop in innermost:
         if not isinstance(loop, ir.For):
             return False
@@ -52,8 +52,14 @@ def mostly_gathers(survey: CpuFacts, analysis: Analysis) -> bool:
         gathers = _count_gathers(loop.var, body, analysis)
         if body.size - gathers >= gathers * OPERATIONS_PER_GATHER:
             return False
-        outside -= body.size
+        outside -= _beyond_indexing(body)
     return bool(innermost) and outside < LONG_CHAIN and not survey.has_barriers
+
+
+def _beyond_indexing(survey: CpuFacts) -> int:
+    """Give a size that leaves out the work on indices, such as a test of a loop's two ends."""
+    indexing = (ir.Type.I64, ir.Type.U64, ir.Type.BOOL)
+    return survey.size - sum(part.type in indexing for part in survey.operations)
 
 
 def mostly_scatters(survey: CpuFacts, analysis: Analysis, machine: Machine) -> bool:

@@ -132,6 +132,8 @@ def _short_circuit(unit: Unit, first: Value, second: _Operand, is_and: bool) -> 
         value = second() if holds.value == is_and else first
     else:
         going_on = holds.real if is_and else negation(holds.real)
+        if isinstance(first, Scalar) and first.kind.is_bool:
+            first = Literal(first.kind, first.kind.cls(not is_and))  # Or it would not be the value.
         value = merging.choose(unit, going_on, second, lambda: first)
     unit.ascend(node)
     return value

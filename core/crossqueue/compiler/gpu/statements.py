@@ -139,7 +139,9 @@ class ItemLowering:
         left = cast(self._out, left, UNSIGNED[left.type.bits])
         return frame.test("gt", left, count * abs(loop.step))
 
-    def _batches(self, loop: ir.For, loads: list[ir.Assign], counter: Cell, stop: Value) -> None:
+    def _batches(
+        self, loop: ir.For, loads: list[tuple[ir.Assign, ir.Expr]], counter: Cell, stop: Value
+    ) -> None:
         """Run a loop several passes at a time, their loads first. At least one pass is left."""
         frame, out, name = self._frame, self._out, loop.var.name
         top, batch, after = out.fresh("batches"), out.fresh("batch"), out.fresh("after")
@@ -151,7 +153,7 @@ class ItemLowering:
         passes = []
         for _ in range(batching.PASSES):
             self._counters[name] = index
-            passes.append((index, {id(stmt): self._value(stmt.value) for stmt in loads}))
+            passes.append((index, {id(stmt): self._value(load) for stmt, load in loads}))
             index = frame.apply("add", index, loop.step, exact=True)
         frame.set(counter, index)
         for index, loaded in passes:

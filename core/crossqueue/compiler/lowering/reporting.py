@@ -55,13 +55,10 @@ class Reporting:
         place = value = out.hold(value)
         is_narrow = out.fits(value, Type.I32) and out.fits(extent, Type.I32)
         if stmt.wraps:
-            type = Type.I32 if is_narrow else I64
+            type = Type.I32 if is_narrow and out.bounds(value)[1] >= 0 else I64
             from_end = out.binary("add", out.cast(type, value), out.cast(type, extent))
-            if isinstance(value, ir.Const) or out.bounds(value)[1] < 0:
-                from_end = out.binary("add", value, extent)
-            place = out.hold(
-                out.select(out.compare("lt", value, ZERO), out.cast(I64, from_end), value)
-            )
+            is_negative = out.compare("lt", value, ZERO)
+            place = out.hold(out.select(is_negative, out.cast(I64, from_end), value))
         if stmt.checks:
             # Without its sign, what is still negative is too large.
             type = value.type if not stmt.wraps else Type.U32 if is_narrow else Type.U64

@@ -82,6 +82,7 @@ cdef class Hazards:
     cdef readonly list after        # it inherits the failures of these
     cdef readonly list unrelated    # and only waits for these
     cdef TimelineBase own           # its native queue, whose order comes free
+    cdef uint64_t order             # its in-order queue, if it will take the doubts of the last there
 
     def __init__(self):
         self.after, self.unrelated = [], []
@@ -93,7 +94,8 @@ cdef class Hazards:
 
     cdef inline bint comes_free(self, Submission earlier) noexcept:
         return earlier.state == DONE or (
-            earlier.state == ISSUED and earlier.native is self.own and not is_suspect(earlier))
+            earlier.state == ISSUED and earlier.native is self.own and (
+                not is_suspect(earlier) or 0 != earlier.order == self.order))
 
     cdef int add(self, Submission earlier) except -1:
         if earlier.tainted() or not self.comes_free(earlier):

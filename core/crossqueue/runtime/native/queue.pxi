@@ -231,8 +231,7 @@ cdef class QueueBase(PackerBase):
         count = packed.slot_count + (code.scratch_bytes != 0)
         try:
             if code.is_brief:
-                report = take_report(native.idle_reports, code.reporters)
-                native.opened_reports = [report]
+                report = submission.report = take_report(native.idle_reports, code.reporters)
                 packed.slots[count], packed.slots[count + 1] = report.shared, report.failure
                 count += 2
             ended = code.find_shape(&packed, &shape) and launch_natively(
@@ -343,6 +342,7 @@ cdef class QueueBase(PackerBase):
                 else:
                     call(native)
         finally:
+            submission.reports, native.opened_reports = native.opened_reports, None
             end_issue(native, submission, ended)
         return self.event(submission, &packed)
 
@@ -424,7 +424,7 @@ cdef class QueueBase(PackerBase):
         cdef Reference *reference
         cdef BufferStateBase buffer
         cdef int index
-        _found.own = native
+        _found.own, _found.order = native, self._order
         _found.follow(self._tail)
         if depends_on is not None:
             if isinstance(depends_on, EventBase):
@@ -479,6 +479,8 @@ cdef class QueueBase(PackerBase):
             if is_suspect(<Submission>earlier):
                 submission.doubt(<Submission>earlier)
                 submission.log = self._failures
+        if self._tail is not None and self._tail.native is native and is_suspect(self._tail):
+            submission.doubted, submission.log = self._tail, self._failures
         if submission.keep is not None:
             for use in <list>submission.keep:
                 if type(use) is Use:
@@ -565,8 +567,6 @@ cdef inline void clear_found() noexcept:
 
 
 cdef inline int end_issue(TimelineBase native, Submission submission, bint ended) except -1:
-    if submission.checks:
-        submission.reports, native.opened_reports = native.opened_reports, None
     try:
         if ended:
             native._retire(submission)

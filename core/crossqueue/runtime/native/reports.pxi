@@ -38,13 +38,18 @@ cdef inline Report take_report(list pool, tuple kernels):
     return report
 
 
+cdef inline int recycle(Report report) except -1:
+    if report.pool is not None:
+        report.pool.append(report)
+    report.pool = report.kernels = None
+    return 0
+
+
 cdef bint recycle_if_quiet(list reports) except -1:
     cdef Report report
     for report in reports:
         if not report.is_quiet():
             return False
     for report in reports:
-        if report.pool is not None:
-            report.pool.append(report)
-        report.pool = report.kernels = None
+        recycle(report)
     return True

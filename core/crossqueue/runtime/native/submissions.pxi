@@ -148,11 +148,13 @@ cdef class Submission:
     cdef public tuple causes        # the failures that it had or inherited, the first one first
     cdef public object failure      # its own, if any
     cdef list doubts                # dependencies whose checks may yet turn out to have failed
+    cdef Submission doubted         # one more: the last before it in its queue and its native queue
     cdef public object log          # where such failures are noted for its queue
     cdef public object held         # the scheduler's record, while it is held
     cdef public list after          # what it waits for meanwhile
     cdef public object finish       # runs once, after the native work and before anyone is told
     cdef public list reports        # what its kernels may print and fail in
+    cdef Report report              # the same, where that is one brief one
     cdef bint checks                # it has reports, or is about to
     cdef public object timing       # two recorded events, or seconds on the host
     cdef public object shown        # its track and time in the trace
@@ -232,7 +234,7 @@ cdef class Submission:
 
 
 cdef inline bint is_suspect(Submission submission) noexcept:
-    return submission.checks or submission.doubts is not None
+    return submission.checks or submission.doubts is not None or submission.doubted is not None
 
 
 cdef inline bint is_over(Submission submission) except -1:

@@ -384,9 +384,19 @@ cdef class TimelineBase:
         cdef Submission submission
         while last.state == ISSUED:
             submission = self.head
+            if submission.doubted is not None:
+                if submission.doubted.causes is not None:
+                    submission.doubt(submission.doubted)
+                submission.doubted = None
             if submission.doubts is not None:
                 resolve_doubts(submission)
                 continue
+            if submission.report is not None:
+                if (<int64_t *>submission.report.host)[<int>FAILED_SITE] == 0:
+                    recycle(submission.report)
+                else:
+                    submission.reports = [submission.report]
+                submission.report = None
             if submission.reports is not None:
                 if not recycle_if_quiet(submission.reports):
                     self.read_reports(submission)
@@ -433,7 +443,8 @@ cdef class TimelineBase:
         """Give up all that is in flight, since it will never end."""
         cdef Submission submission
         for submission in self.pending():
-            submission.finish = submission.doubts = submission.reports = None
+            submission.finish = submission.doubts = submission.doubted = None
+            submission.report = submission.reports = None
             submission.failure = new_failure()
             submission.causes = (submission.failure,)
         if self.tail is not None:

@@ -41,7 +41,7 @@ def _expected_arguments(function, code):
     """Give the offset, size and kind of each 8-byte slot that the runtime packs."""
     addresses = {each.slot for each in (*function.memories, *function.reductions)}
     are_addresses = [slot in addresses for slot in range(function.slots)]
-    are_addresses += [True] * (bool(code.scratch_bytes) + (ir.REPORT_SLOT in addresses))
+    are_addresses += [True] * (bool(code.scratch_bytes) + len(addresses & set(ir.REPORT_SLOTS)))
     return [
         (8 * slot, 8, "global_buffer" if is_address else "by_value")
         for slot, is_address in enumerate(are_addresses)
