@@ -4,9 +4,9 @@ import pytest
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import UNIFORM, VARYING, Analysis
-from crossqueue.compiler.ranges import Ranges
 from crossqueue.compiler.divergence import find_divergent
 from crossqueue.compiler.ir import Type
+from crossqueue.compiler.ranges import Ranges
 
 I64 = Type.I64
 LOCAL, GLOBAL, GROUP = (ir.Id(kind, 0) for kind in ("local", "global", "group"))

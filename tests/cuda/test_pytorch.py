@@ -6,6 +6,7 @@ import weakref
 import pytest
 
 import crossqueue as xq
+from crossqueue.testing._commands import eventually
 
 pytestmark = pytest.mark.backend("cuda")
 
@@ -202,3 +203,42 @@ def test_a_compiled_model_with_cuda_graphs_trains_as_pytorchs_own_does(run_scrip
         compiled = train(product, lambda f: torch.compile(f, **options))
         torch.testing.assert_close(compiled, train(torch.mul, lambda f: f))
     """)
+
+
+@xq.kernel
+def gather(i, out, x, places):
+    out[i] = x[places[i]]
+
+
+def captured_gather(torch):
+    x, out = torch.arange(N, device="cuda"), torch.zeros(N, dtype=torch.int64, device="cuda")
+    places, graph = x.flip(0), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        xq.queue_for(x).parallel_for(N, gather, out, x, places)
+    return graph, out, x, places
+
+
+def test_a_bad_index_in_pytorchs_graph_is_raised_by_the_next_wait(torch):
+    graph, out, x, places = captured_gather(torch)
+    queue = xq.queue_for(x)
+    for bad in (N, -N - 5):
+        places[7] = bad
+        graph.replay()
+        with pytest.raises(xq.KernelError, match=f"work-item 7: index {bad} is out of bounds"):
+            queue.wait()
+    places[7] = -1
+    graph.replay()
+    queue.wait()
+    assert torch.equal(out, x[places])
+
+
+def test_a_bad_index_in_pytorchs_graph_is_printed_if_nothing_waits(torch, capsys):
+    graph, _out, x, places = captured_gather(torch)
+    places[3] = N
+    graph.replay()
+    printed = []
+    assert eventually(
+        lambda: printed.append(capsys.readouterr().err) or f"index {N} is out" in "".join(printed)
+    )
+    with pytest.raises(xq.KernelError):
+        xq.queue_for(x).wait()

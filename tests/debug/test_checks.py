@@ -31,7 +31,7 @@ def assert_reports(message, kernel, *parts):
         assert part in message
 
 
-@pytest.mark.parametrize(("shift", "item", "index"), [(1, 7, 8), (-1, 0, -1)])
+@pytest.mark.parametrize(("shift", "item", "index"), [(1, 7, 8), (-9, 0, -9)])
 def test_a_bad_index(debug, shift, item, index):
     @xq.kernel
     def shifted(i, x, y, shift):

@@ -52,7 +52,7 @@ def test_each_function_agrees_with_the_hosts(debug, classes):
         np.testing.assert_allclose(got[0][n], wanted[0][n], rtol, err_msg=str(function))
 
 
-def test_returns_join_inside_an_unrolled_loop(debug):
+def test_returns_keep_their_types_inside_an_unrolled_loop(debug):
     @xq.func
     def first_positive(values):
         for value in values:
@@ -66,7 +66,7 @@ def test_returns_join_inside_an_unrolled_loop(debug):
 
     out = np.zeros(2)
     debug.parallel_for(2, third, np.float32([2, 2]), out).wait()
-    assert out.tolist() == [float(np.float32(2) / 3), float(np.float32(1) / 3)]
+    assert out.tolist() == [float(np.float32(2) / 3), 1 / 3]
 
 
 def test_constants_may_pass_64_bits(debug):

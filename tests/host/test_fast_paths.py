@@ -23,10 +23,17 @@ def frames_within(call):
     return [code.co_qualname for code in entered if code is not call.__code__]
 
 
+@xq.kernel
+def gather(i, out, x, places):
+    out[i] = x[places[i]]
+
+
 def calls(q, other):
     x, y, cube, data = q.zeros(8), q.zeros(8), q.zeros((4, 4, 4, 4)), np.zeros(8)
     buffer, inside = xq.Buffer.empty(8), (slice(1, -1),) * 4
+    places = q.zeros(8, "int32")
     with q.record() as graph:
+        q.parallel_for(8, gather, x, y, places)
         q.parallel_for(8, add, x, y)
         q.fill(y, 1)
         q.copy(y, x)
@@ -34,6 +41,7 @@ def calls(q, other):
         "launch": lambda: q.parallel_for(8, add, x, y),
         "launch on a buffer": lambda: q.parallel_for(8, add, buffer, y),
         "launch on NumPy's array": lambda: q.parallel_for(8, add, data, y),
+        "launch with checks": lambda: q.parallel_for(8, gather, x, y, places),
         "wait": lambda: (q.parallel_for(8, add, x, y).wait(), q.wait()),
         "depends_on": lambda: other.fill(y, 0, depends_on=[q.fill(x, 0)]),
         "fill": lambda: q.fill(x, 1.5),

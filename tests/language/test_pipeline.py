@@ -13,7 +13,7 @@ import pytest
 import crossqueue as xq
 from crossqueue.compiler import ir, printing
 from crossqueue.compiler.cpu.target import CpuTarget
-from crossqueue.compiler.pipeline import compile_kernel, translate
+from crossqueue.compiler.pipeline import compile_kernel, lowered, translate
 from crossqueue.compiler.signature import ArrayType, ScalarType, Signature
 from crossqueue.language.kernel import Options
 from crossqueue.testing._language import check_kernel
@@ -24,6 +24,7 @@ HOST = CpuTarget("host")
 
 def text_of(kernel, *arguments):
     function = translate(kernel, Signature(1, arguments), HOST).function
+    function = lowered(function, HOST, [8, 0, 8, 1, 5]).function
     return re.sub(r"_\d+\b", "", printing.text(function))
 
 
@@ -39,7 +40,8 @@ def test_early_exits_become_branches_and_unused_values_go():
             x[i] = x[i] * 0.5 + k % 4
 
     assert text_of(halve, FLOATS, ScalarType(np.dtype("int64"), True)) == textwrap.dedent("""\
-        kernel halve(ndim=1, local_size=None, small=True, slots=5):
+        kernel halve(ndim=1, local_size=None, small=True, slots=5, \
+Options(unchecked=False, fastmath=False)):
             global x: float32(slot=1, count=0, align=16, overlaps=False)
             if lt(global_id(0):int64, slot(4):int64):
                 loop loop for n in range(0:int64, 4:int64, 1):
@@ -56,11 +58,10 @@ def test_what_is_read_and_written_is_known():
     def mixed(i, read, written, both, idle, lent):
         written[i] = read[i] + len(idle)
         xq.atomic_add(both, i, 1)
-        xq.extern("fill", None, "pointer")(lent)
+        xq.extern("free", None, "pointer")(lent)
 
-    translation = translate(mixed, Signature(1, (FLOATS,) * 5), HOST)
-    assert (translation.reads, translation.writes) == ({1, 7, 13}, {4, 7, 13})
-    assert translation.report.nbytes == 0
+    compiled = compile_kernel(mixed, Signature(1, (FLOATS,) * 5), HOST)
+    assert (compiled.reads, compiled.writes) == ({1, 7, 13}, {4, 7, 13})
 
 
 def variants(node):
@@ -73,7 +74,8 @@ def variants(node):
         yield node + ("x" if isinstance(node, str) else 1)
     elif isinstance(node, list | tuple):
         for n, item in enumerate(node):
-            yield from (type(node)([*node[:n], new, *node[n + 1 :]]) for new in variants(item))
+            make = getattr(node, "_make", type(node))
+            yield from (make([*node[:n], new, *node[n + 1 :]]) for new in variants(item))
     elif node is not None:
         for name, value in ((f.name, getattr(node, f.name)) for f in dataclasses.fields(node)):
             # A message's place shapes no code, and these types follow from the operands'.

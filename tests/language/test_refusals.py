@@ -63,6 +63,13 @@ def other_kernel(i):
 
 
 @xq.func
+def sometimes_whole(x, i):
+    if i:
+        return x
+    return x[i]
+
+
+@xq.func
 def sometimes(value):
     if value > 0:
         return value
@@ -90,6 +97,7 @@ NAMES = {
     "undecorated": undecorated,
     "other_kernel": other_kernel,
     "sometimes": sometimes,
+    "sometimes_whole": sometimes_whole,
     "native": xq.extern("native", np.int32, np.int32, "pointer"),
 }
 PARAMETERS = "i, x, n, z, total"
@@ -170,7 +178,8 @@ RANGE_KERNELS = [
     ("v = «x if i else 1»", "no one type"),
     ("v = 1\nif i:\n    v = (1, 2)\nx[i] = «v»", "a tuple of 2 on one path"),
     ("v = ()\nfor k in range(i):\n    v = «v» + (k,)", "no one type"),
-    ("x[i] = «sometimes(x[i])»", "the result of sometimes has no one type"),
+    ("x[i] = «sometimes_whole(x, i)»", "the result of sometimes_whole has no one type"),
+    ("x[i] = «xq.asm('', '=f,=f', (np.float32, np.float32))»", "is not supported"),
     ("x[i] = «math.sinn»(1)", "Did you mean 'sin'?"),
     ("x[i] = «x.sum»()", "no attribute 'sum'"),
     ("x[i] = «i.global_id»(0)", "NDRange"),
@@ -198,7 +207,7 @@ RANGE_KERNELS = [
     ("x[i] = «np.tanh(z)».real", "takes no complex number"),
     ("x[i] = «math.gcd(x[i], 2)»", "takes integers"),
     ("x[i] = «math.ldexp(1.0, x[i])»", "takes an integer"),
-    ("x[i] = «round(x[i], 2)»", "np.rint"),
+    ("x[i] = «round(x[i], i)»", "digits must be known"),
     ("x[i] = «math.sqrt(1, 2)»", "takes 1 number, not 2"),
     ("x[i] = «np.sqrt(x[i], out=x)»", "cannot take these arguments"),
     ("x[i] = «x[i].view(np.int8)»", "same width"),

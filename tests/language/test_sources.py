@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import zipfile
 
 import numpy as np
 import pytest
@@ -51,7 +52,11 @@ def test_python_dash_c():
 
 
 @pytest.mark.timeout(100)
-def test_the_interactive_prompt(tmp_path):
+@pytest.mark.parametrize(
+    "body", ["    x[i] = 3 * i\n", "    x[i] += i\n" * 3, "#\n    x[i] = 3 * i\n"]
+)
+def test_the_interactive_prompt(tmp_path, body):
+    typed = SESSION.replace("    x[i] = 3 * i\n", body).replace("result", 'res" + "ult')
     primary, secondary = os.openpty()
     try:
         environment = os.environ | {"TERM": "dumb", "HOME": str(tmp_path)}
@@ -64,8 +69,11 @@ def test_the_interactive_prompt(tmp_path):
         )
         with process:
             try:
-                os.write(primary, SESSION.replace("result", 'res" + "ult').encode())
-                seen = b""
+                for line in typed.splitlines(keepends=True):
+                    seen = b""
+                    while not seen.endswith((b">>> ", b"... ")):
+                        seen += os.read(primary, 4096)
+                    os.write(primary, line.encode())
                 while b"result" not in seen and b"Error" not in seen:
                     seen += os.read(primary, 4096)
                 while not seen.endswith(b">>> "):
@@ -142,6 +150,26 @@ def test_a_file_that_is_edited_after_its_import_does_not_change_the_kernel(tmp_p
     path.write_text("# An edit.\n" + path.read_text().replace("3 * i", "70 * i"))
     assert launched(module.triple) == launched(module.make()) == [0, 3, 6]
     assert launched(load(path).triple) == [0, 70, 140]
+
+
+def test_a_file_that_is_edited_before_crossqueue_is_imported_is_refused(tmp_path):
+    inner = textwrap.indent(KERNEL, "    ")
+    text = f"def make():\n    import crossqueue as xq\n{inner}    return triple\n"
+    (tmp_path / "lazy.py").write_text(text)
+    script = f"""if True:
+        import pathlib, lazy, numpy as np
+        pathlib.Path("lazy.py").write_text({text.replace("3 * i", "70 * i")!r})
+        import crossqueue as xq
+        xq.Queue("debug").parallel_for(3, lazy.make(), np.zeros(3))
+    """
+    assert "has changed since Python read it" in python("-c", script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("heading", ["# coding: latin-1\n# caf\xe9\n", "\f\n\f\nother = 1\n"])
+def test_a_zipped_module(tmp_path, heading):
+    with zipfile.ZipFile(tmp_path / "app.zip", "w") as archive:
+        archive.writestr("__main__.py", (heading + SESSION).encode("latin-1"))
+    assert python(tmp_path / "app.zip") == "result [0 3 6]\n"
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,8 @@ class Code:
     geometry: Geometry = Geometry()
     scratch_bytes: int = 0
     """Device memory that the kernel needs while it runs. Launches on one queue share it. It
-    starts as zeros, and each kernel must leave its first 64 bytes so."""
+    starts as zeros, and each kernel must leave its first 64 bytes so. A kernel has some if and only
+    if it has reductions, since `Function.slot_of` counts on that."""
     llvm: str = ""
     assembly: str = ""
     """Like `llvm`, this is filled in only where a listing was asked for."""

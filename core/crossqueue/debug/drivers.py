@@ -76,7 +76,7 @@ class DebugTarget(Target):
     interprets_ir = True
 
     def generate(self, function: "ir.Function", *, listing: bool = False) -> Code:
-        return Code(b"", function.name)
+        return Code(b"", function.name, scratch_bytes=64 * bool(function.reductions))
 
 
 class DebugPlatform(PlatformDriver):

@@ -49,13 +49,12 @@ class Options(NamedTuple):
 class Launchable:
     """What queues can launch, with what the runtime keeps for it."""
 
-    constants = 0
-    """Bit `n` is set where parameter `n` is annotated `Const`."""
-
     def __init__(self, name: str, parameter_names: tuple[str, ...]) -> None:
         self.name = name
         self.parameter_names = parameter_names
         self.options = Options()
+        self.constants = 0
+        """Bit `n` is set where parameter `n` is annotated `Const`."""
         self.specialisations: dict[Any, Any] = {}
         """What the runtime has compiled and loaded for this kernel. It is never pickled."""
         self.latest: Any = None

@@ -106,6 +106,13 @@ def test_asarray_shares_where_it_can(queue):
             queue.asarray(data, copy=False)
 
 
+def test_the_other_byte_order_keeps_its_values(queue):
+    data = np.array([1, 256, -3], np.dtype("int32").newbyteorder())
+    assert (
+        queue.asarray(data).numpy().tolist() == queue.array(data).numpy().tolist() == [1, 256, -3]
+    )
+
+
 def test_a_read_follows_the_last_write_on_any_queue(queue):
     x = queue.zeros(4, "int32")
     slow_fill(xq.Queue(queue.device), x, 7)

@@ -225,7 +225,7 @@ class _Follower:
     def _invariants(
         self, loop: ir.Loop | ir.For, changing: list[ir.Var], counter: Form | None
     ) -> list[_Invariant]:
-        """Find which indices never pass their first values: guess, and drop what a turn breaks."""
+        """Find which indices never pass 0 or their first values: guess, and see a turn keep it."""
         symbols, prover = self._symbols, self._prover
         carried = set(self._members(self._liveness.before[id(loop)]))
         guesses = []
@@ -234,6 +234,8 @@ class _Follower:
         ]:
             if var.type.is_integer and prover.proves(*(first := symbols.value(var)).provisos):
                 guesses += [_Invariant(var, sign, first.polynomial) for sign in (1, -1)]
+                if first.polynomial and prover.proves(first.polynomial):
+                    guesses.append(_Invariant(var, 1, {}))
         labels, depth = self._labels, prover.depth
         self._labels = defaultdict(lambda: _Label(depth, [], []))
         self._is_trial = True
@@ -270,11 +272,11 @@ class _Follower:
 
 
 class _Invariant(NamedTuple):
-    """A variable stays on one side of its first value."""
+    """A variable stays on one side of a bound."""
 
     var: ir.Var
     sign: int
-    first: Polynomial
+    bound: Polynomial
 
     def at(self, value: Polynomial) -> Polynomial:
-        return add({}, subtract(value, self.first), self.sign)
+        return add({}, subtract(value, self.bound), self.sign)

@@ -80,10 +80,21 @@ class Prover:
 
     def assume(self, condition: Condition) -> None:
         about = []
-        for fact in _facts_of(condition):
-            about.append(latest(fact.polynomial))
-            self._facts[about[-1]].append(fact)
+        for given in _facts_of(condition):
+            for fact in (given, *self._consequences(given)):
+                about.append(latest(fact.polynomial))
+                self._facts[about[-1]].append(fact)
         self._path.append((condition, about))
+
+    def _consequences(self, fact: Form) -> Iterator[Form]:
+        """Give what a fact says of earlier unknowns: `a < b` and `b <= 4` bound `a` too."""
+        number = latest(fact.polynomial)
+        if number < FIRST_VARYING or abs(fact.polynomial.get((number,), 0)) != 1:
+            return
+        for other in [*self._facts[number][-_MAX_FACTS:], *self.unknowns[number].facts]:
+            total = add(fact.polynomial, other.polynomial)
+            if FIRST_VARYING <= latest(total) < number and self.span(total)[0] < 0:
+                yield Form(total, fact.provisos + other.provisos)
 
     def since(self, depth: int, most: int) -> list[Condition]:
         """Give the last few conditions that were assumed past a depth."""
@@ -155,7 +166,7 @@ class Prover:
     def _eliminates(self, number: int, factor: Polynomial, rest: Polynomial, fact: Form) -> bool:
         """Prove `C * x + R >= 0` from `D * x + S >= 0`, where C and D have one sign."""
         parts = split(fact.polynomial, number)
-        if parts is None or any(fact is used for used in self._in_use):
+        if parts is None or not parts[0] or any(fact is used for used in self._in_use):
             return False
         sign = _likely_sign(factor)
         if sign != _likely_sign(parts[0]):

@@ -15,7 +15,7 @@ from crossqueue.compiler.cpu.lanes import Lanes
 from crossqueue.compiler.cpu.machine import Machine
 from crossqueue.compiler.cpu.ranges import RangeSchedule
 from crossqueue.compiler.cpu.reductions import MAX_PIECES, RUN, Reductions
-from crossqueue.compiler.cpu.routines import Routines
+from crossqueue.compiler.cpu.routines import EXACT_ROOTS, Routines
 from crossqueue.compiler.cpu.schedule import Schedule
 from crossqueue.compiler.cpu.survey import CpuFacts, most_operations
 from crossqueue.compiler.cpu.values import read_pointer, read_slot
@@ -175,7 +175,7 @@ def _write_work(
         out.call("void", "llvm.x86.sse.sfence")  # Nothing else orders such stores.
     out.do("ret void")
     # Not inlining it spares optimising it twice. A probe finds the guard page under a large frame.
-    attributes = 'noinline nounwind "probe-stack"="inline-asm"'
+    attributes = f'noinline nounwind "probe-stack"="inline-asm" {EXACT_ROOTS}'
     out.define(f"internal void @{name}({', '.join(parameters)}) {attributes}")
     if out.stack_bytes > MAX_STACK_BYTES:
         raise CompileError(

@@ -13,6 +13,9 @@ from crossqueue.compiler.cpu.lanes import Lanes, Mask
 from crossqueue.compiler.cpu.survey import CpuFacts
 from crossqueue.compiler.llvm.text import Value, type_name
 
+EXACT_ROOTS = '"reciprocal-estimates"="none"'
+"""The estimate of `1 / sqrt(x)` that `fastmath` would allow is NaN at infinity and at 0."""
+
 
 class Routines:
     """Writes the calls in one function, and each routine when it is first called."""
@@ -69,7 +72,7 @@ class Routines:
         result = out.load(places[-1], output.type, width)
         out.do(f"ret {result}")
         heading = f"{result.llvm_type} {symbol}({', '.join(map(str, parameters))})"
-        out.define(f"internal fastcc {heading} noinline nounwind")
+        out.define(f"internal fastcc {heading} noinline nounwind {EXACT_ROOTS}")
 
 
 def _no_place(id: ir.Id) -> Value:

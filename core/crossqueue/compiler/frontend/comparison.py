@@ -54,7 +54,7 @@ def _with_float(unit: Unit, op: str, whole: Number, real: Number) -> ir.Expr:
     """Rounding keeps the order, so it can only make the two look equal."""
     whole, x = revealed(unit, whole), unit.hold(operand(unit, real, kinds.FLOAT))
     if isinstance(whole, Literal):
-        huge = abs(whole.value) >= 2**1023 * (2 - 2**-53)
+        huge = abs(whole.value) >= 2**1024 - 2**970
         nearest = math.inf * (1 if whole.value > 0 else -1) if huge else float(whole.value)
         rounded = operand(unit, Literal(kinds.FLOAT, nearest), kinds.FLOAT)
         assert isinstance(rounded, ir.Const)

@@ -57,12 +57,12 @@ def count_steps(builder: IrBuilder, start: ir.Expr, stop: ir.Expr, step: ir.Expr
             rising, builder.binary("sub", stop, start), builder.binary("sub", start, stop)
         )
     )
-    if (
-        longest < 2**63
-        and builder.bounds(step) in ((1, 1), (-1, -1))
-        and builder.bounds(distance) != LIMITS[I64]
-    ):
-        return builder.binary("max", distance, ZERO)
+    if isinstance(step, ir.Const) and builder.bounds(distance) != LIMITS[I64]:
+        if 0 < (size := abs(int(step.value))) <= 2**63 - longest:
+            padded = builder.binary(
+                "add", builder.binary("max", distance, ZERO), ir.Const(I64, size - 1)
+            )
+            return divide(builder, padded, ir.Const(I64, size), remainder=False)
     # Without a sign, no distance is too long.
     spare = builder.select(some, builder.binary("sub", distance, ONE), ZERO)
     if longest < 2**63:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crossqueue.compiler import ir
-from crossqueue.compiler.traversal import touched, walk
+from crossqueue.compiler.traversal import touched, usual, walk
 
 
 class GpuFacts:
@@ -13,9 +13,8 @@ class GpuFacts:
         self.foreign: list[ir.Foreign] = []
         self.communicates = False
         """Whether one work-item may be meant to see another's writes."""
-        self.loops = 0
+        self.loops = sum(isinstance(s, ir.Loop | ir.For) for s in walk(usual(function.body)))
         for stmt in walk(function.body):
-            self.loops += isinstance(stmt, ir.Loop | ir.For)
             self.written.update(memory.name for memory in touched(stmt))
             if isinstance(stmt, ir.Foreign):
                 self.foreign.append(stmt)

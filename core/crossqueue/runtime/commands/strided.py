@@ -24,18 +24,18 @@ def _plane(number: Any, shape: Any) -> Any:
     return (number, *rest)
 
 
-@kernel
+@kernel(unchecked=True)
 def copy_strided(index: Any, destination: Any, source: Any) -> None:
     destination[index] = source[index]
 
 
-@kernel
+@kernel(unchecked=True)
 def copy_unravelled(index: Any, destination: Any, source: Any) -> None:
     whole = _plane(index[0], destination.shape) + index[1:]
     destination[whole] = source[whole]
 
 
-@kernel
+@kernel(unchecked=True)
 def copy_planes(number: Any, destination: Any, source: Any) -> None:
     plane = _plane(number, destination.shape)
     to, start = destination[plane], source[plane]
@@ -44,17 +44,17 @@ def copy_planes(number: Any, destination: Any, source: Any) -> None:
             to[row, column] = start[row, column]
 
 
-@kernel
+@kernel(unchecked=True)
 def fill_strided(index: Any, destination: Any, value: Any) -> None:
     destination[index] = value
 
 
-@kernel
+@kernel(unchecked=True)
 def fill_unravelled(index: Any, destination: Any, value: Any) -> None:
     destination[_plane(index[0], destination.shape) + index[1:]] = value
 
 
-@kernel
+@kernel(unchecked=True)
 def fill_planes(number: Any, destination: Any, value: Any) -> None:
     to = destination[_plane(number, destination.shape)]
     for row in range(to.shape[0]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from crossqueue.errors import UnsupportedError
-from crossqueue.runtime._native import QueueBase, State, Submission, uninterrupted
+from crossqueue.runtime._native import FetchCall, QueueBase, State, Submission, uninterrupted
 from crossqueue.runtime.commands.plan import Access, Plan, TaskError
 from crossqueue.runtime.resources import reports
 from crossqueue.runtime.resources.native_queue import NativeQueue
@@ -45,6 +45,10 @@ def into_others_graph(
             f"{plan.name} cannot go into another library's graph: host tasks, buffers and kernels "
             "that print, or whose messages show over nine numbers, need the runtime at each run. "
             "Use arrays, or queue.record()"
+        )
+    if any(isinstance(call, FetchCall) for call in plan.calls):
+        raise UnsupportedError(
+            "a graph whose kernels make checks cannot be captured: capture its commands"
         )
     if any(each.state == State.RECORDED and each.order != queue._order for each in after):
         raise UnsupportedError(
