@@ -227,3 +227,13 @@ def test_local_memory_that_collectives_push_past_the_limit_is_refused():
 
     with pytest.raises(xq.CompileError, match="49152"):
         compiled(xq.NDRange(64, 64), full, zeros(8))
+
+
+@pytest.mark.parametrize(("count", "calls"), [(8, 0), (80, 80)])
+def test_only_a_long_kernel_calls_its_math_functions(count, calls):
+    def waves(i, x, steps: xq.Const):
+        for k in steps:
+            x[i] = math.sin(x[i] + k)
+
+    ptx = compiled(64, xq.kernel(waves), zeros(64), tuple(range(count)))
+    assert len(re.findall(r"call.uni.*\s*xq_routine_sin", ptx)) == calls

@@ -15,11 +15,12 @@ gives the *low* one, which a target generates code from. `verifier` checks both.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
+from crossqueue.compiler.nodes import immutable, mutable
 from crossqueue.language.kernel import Options
 
 
@@ -89,7 +90,7 @@ class Site(NamedTuple):
     """What it tests may be all that keeps later indices good."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Memory:
     """An array as a run of elements. A complex array is a run of its parts."""
 
@@ -107,7 +108,7 @@ class Memory:
     """It may share bytes with other memory that has this flag, and with none that lacks it."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Reduction:
     """An accumulator over all work-items, whose result replaces the value at a slot's address."""
 
@@ -125,13 +126,13 @@ class Reduction:
         return Type.F32 if self.type in (Type.F16, Type.BF16) else self.type
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Const:
     type: Type
     value: bool | int | float
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Var:
     """A work-item's own variable. Its name is unique, of ASCII letters, digits and underscores."""
 
@@ -139,7 +140,7 @@ class Var:
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Slot:
     """The low bytes of an argument slot."""
 
@@ -150,7 +151,7 @@ class Slot:
     multiple_of: int = 1
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Id:
     """A work-item's place. `dim` counts from the slowest dimension.
 
@@ -163,7 +164,7 @@ class Id:
     type: Type = Type.I64
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Unary:
     """neg and abs wrap on integers. not is bitwise, and takes bool too. The rest take floats.
 
@@ -176,7 +177,7 @@ class Unary:
     freedom: Freedom = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Binary:
     """An operation on two values of its own type. Integers wrap.
 
@@ -201,7 +202,7 @@ class Binary:
     freedom: Freedom = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Compare:
     """With a NaN on either side only ne is true."""
 
@@ -211,7 +212,7 @@ class Compare:
     type: Type = Type.BOOL
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Select:
     """Both sides are evaluated."""
 
@@ -221,7 +222,7 @@ class Select:
     if_false: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Cast:
     """Integers wrap. A float saturates to an integer, NaN to 0. To bool is `!= 0`."""
 
@@ -229,13 +230,13 @@ class Cast:
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Bitcast:
     type: Type
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Math:
     """One of C's math functions, on float32 or float64.
 
@@ -262,16 +263,16 @@ class Routine:
         self.result = result
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Call:
-    """At the low level, only a target that `calls_routines` gets one."""
+    """At the low level, only a target with a `max_inlined` gets one."""
 
     type: Type
     routine: Routine
     arguments: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Address:
     """An offset by axis: `base`, and each index times its stride. The indices are valid."""
 
@@ -283,7 +284,7 @@ class Address:
     type: Type = Type.I64
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Within:
     """An int64 `value`, with a promise that it is from `low` to `high`."""
 
@@ -293,7 +294,7 @@ class Within:
     type: Type = Type.I64
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Load:
     """`offset` is an int64 count of elements, which may be negative."""
 
@@ -308,13 +309,13 @@ Expr: TypeAlias = (
 )  # fmt: skip
 
 
-@dataclass(slots=True)
+@mutable
 class Assign:
     var: Var
     value: Expr
 
 
-@dataclass(slots=True)
+@mutable
 class Index:
     """Turn an int64 or uint64 index into its place along an axis, as Python does.
 
@@ -332,7 +333,7 @@ class Index:
     """It may be out of bounds, and then the work-item fails."""
 
 
-@dataclass(slots=True)
+@mutable
 class Report:
     """Print a message, or with it fail the launch.
 
@@ -344,14 +345,14 @@ class Report:
     words: tuple[Expr, ...] = ()
 
 
-@dataclass(slots=True)
+@mutable
 class Store:
     memory: Memory
     offset: Expr
     value: Expr
 
 
-@dataclass(slots=True)
+@mutable
 class Atomic:
     """A relaxed update of a 32 or 64 bit element of global or local memory, giving its old value.
 
@@ -366,13 +367,13 @@ class Atomic:
     expected: Expr | None = None
 
 
-@dataclass(slots=True)
+@mutable
 class Combine:
     reduction: Reduction
     value: Expr
 
 
-@dataclass(slots=True)
+@mutable
 class If:
     condition: Expr
     then: list[Stmt]
@@ -381,7 +382,7 @@ class If:
     """`then` is for failures and odd values, so it is worth proving that it never runs."""
 
 
-@dataclass(slots=True)
+@mutable
 class Block:
     """A body that `Exit` can leave: what `continue` and `return` become."""
 
@@ -389,7 +390,7 @@ class Block:
     body: list[Stmt]
 
 
-@dataclass(slots=True)
+@mutable
 class Loop:
     """Repeat the body until an `Exit` leaves it."""
 
@@ -397,7 +398,7 @@ class Loop:
     body: list[Stmt]
 
 
-@dataclass(slots=True)
+@mutable
 class For:
     """Count an int64 `var` from `start` towards `stop`, as `range` does.
 
@@ -413,14 +414,14 @@ class For:
     body: list[Stmt]
 
 
-@dataclass(slots=True)
+@mutable
 class Exit:
     """Go on after the enclosing `Block`, `Loop` or `For` with this label. It ends its list."""
 
     label: str
 
 
-@dataclass(slots=True)
+@mutable
 class Barrier:
     """Wait for the whole group, and see its writes to local and global memory."""
 
@@ -428,7 +429,7 @@ class Barrier:
     """The file and line, for messages."""
 
 
-@dataclass(slots=True)
+@mutable
 class Collective:
     """An operation that the whole group reaches (or the whole sub-group, for sub-group kinds).
 
@@ -451,7 +452,7 @@ class Collective:
     where: str = ""
 
 
-@dataclass(slots=True)
+@mutable
 class Foreign:
     """Call a symbol that only the target has, or run its inline assembly, once a work-item.
 
@@ -477,7 +478,7 @@ Stmt: TypeAlias = (
 HIGH_NODES = (Address, Within, Index, Report)
 
 
-@dataclass(slots=True)
+@mutable
 class Function:
     """A kernel for one signature and one target."""
 

@@ -56,8 +56,9 @@ class Target(ABC):
     """C's names of the math functions that it has. The compiler supplies the others."""
     approximations: frozenset[str] = frozenset()
     """Those, and "div", "sqrt" and "rsqrt", that it has quicker float32 forms of for `fastmath`."""
-    calls_routines: bool = False
-    """It can compile a helper once and call it. Otherwise each call is inlined."""
+    max_inlined: int | None = None
+    """The statements that repeated copies of routines may add to a kernel. Past that, each routine
+    is compiled once and called. With None, it has no calls."""
     fp64: bool = True
     subgroup_size: int = 1
     max_group_size: int = 1024

@@ -86,7 +86,7 @@ def test_sums_of_16_bit_floats_are_kept_in_float32(queue, name):
     dtype = as_dtype(name)
     ones, stalled = np.ones(5000, dtype), 2048 if name == "float16" else 256
     out, _ = run(queue, 1, add_up, np.zeros(4, "float32"), ones)
-    assert out.tolist() == [5000, 5000, stalled, np.float32(ones[0] * dtype.type(0.1))]
+    assert out.tolist() == [5000, 5000, stalled, np.float32(ones[0] * 0.1)]
     total = queue.zeros(1, dtype)
     queue.parallel_for(5000, reduce, xq.Reduction(total, "sum"), queue.array(ones))
     assert total.numpy()[0] == dtype.type(5005)

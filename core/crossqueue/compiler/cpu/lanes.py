@@ -139,7 +139,13 @@ class Lanes(Builder):
             return self.math(op, left, right)
         if not self._fills_masks:
             return self.math(op, self.spread(left), right)
-        flags = self._flags(self.math(op, self._fill(left), self._fill(right)))
+        if op == "and" and left.width == 1:
+            # As in `count < limit and ...`. A branch costs less than a broadcast.
+            filled = self._fill(right)
+            chosen = f"select {left}, {filled}, {ops.like(filled, 0)}"
+            flags = self._flags(self.value(filled.type, chosen, filled.width))
+        else:
+            flags = self._flags(self.math(op, self._fill(left), self._fill(right)))
         (left_all, left_none), (right_all, right_none) = self._noted(left), self._noted(right)
         if op == "and" and left_all and right_all:
             self.note(flags, self.math("and", left_all, right_all), None)

@@ -35,7 +35,7 @@ class CpuTarget(Target):
     """
 
     traits = frozenset({"host"})
-    calls_routines = True
+    max_inlined = 400
     subgroup_size = SUBGROUP_SIZE
     max_local_bytes = 256 * 2**10
 

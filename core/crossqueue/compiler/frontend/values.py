@@ -14,6 +14,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.frontend import kinds
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.kinds import Kind
+from crossqueue.compiler.nodes import immutable
 
 MAX_TUPLE_ITEMS = 4096
 MAX_TUPLE_DEPTH = 16
@@ -21,7 +22,7 @@ MAX_TEXT = 65536
 _SEQUENCE_METHODS = ("__getitem__", "__iter__", "__reversed__", "__len__", "__bool__")
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Scalar:
     """A number that is known only at run time. Its expressions read no memory."""
 
@@ -59,7 +60,7 @@ class Case(NamedTuple):
     value: Plain
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Mixed:
     """A number whose type depends on the path taken, or which may be None; or one of some types.
 
@@ -115,7 +116,7 @@ def oversized_text() -> Refusal:
     return Refusal(f"a string or a message has at most {MAX_TEXT} characters", "shorten it")
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Array:
     """A view of memory. Its offset and strides count whole elements, complex or not."""
 
@@ -129,12 +130,12 @@ class Array:
     strides: tuple[ir.Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ItemValue:
     """The first argument of an ND-range kernel."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Accumulator:
     """A `Reduction` argument. A complex one has two parts."""
 
@@ -142,7 +143,7 @@ class Accumulator:
     parts: tuple[ir.Reduction, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Method:
     """A method with its object. The function takes the translation, the object and arguments."""
 
@@ -165,7 +166,7 @@ class Text(NamedTuple):
     pieces: tuple[tuple[Value, str, str], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Partial:
     """A variable that only some paths have assigned."""
 
@@ -173,7 +174,7 @@ class Partial:
     assigned: ir.Expr
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Conflict:
     """What paths with no common type merge into. Only its use is an error."""
 

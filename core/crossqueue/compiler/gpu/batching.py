@@ -40,7 +40,7 @@ def early_loads(loop: ir.For, written: Collection[str]) -> list[tuple[ir.Assign,
         return []
     changing = Counter(map(assigned, statements))
     foreseen: dict[ir.Var, ir.Expr] = {}
-    found = []
+    found: list[tuple[ir.Assign, ir.Expr]] = []
     for stmt in loop.body:
         if any(isinstance(inner, ir.Exit) for inner in walk([stmt])):
             break  # What follows may be safe only because of this check.

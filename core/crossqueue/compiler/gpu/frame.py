@@ -57,6 +57,8 @@ class Frame:
             self.block = (geometry.threads, 1, 1)
         self.local_bytes = 0
         self.survey = survey
+        self.routines: set[ir.Routine] = set()
+        """Those that the module defines."""
         self._slot_count = function.slots + bool(function.reductions)
         self._addresses: dict[int, str] = {r.slot: "" for r in function.reductions}
         """The attributes of each parameter that is a pointer."""
@@ -98,6 +100,13 @@ class Frame:
     def _stack(self, what: str) -> Pointer:
         space = self.dialect.private_space
         return Pointer(self.out.alloca(f"{what}, addrspace({space})" if space else what), space)
+
+    def for_routine(self, routine: ir.Routine) -> Frame:
+        """Begin another function of the same module."""
+        function = ir.Function(routine.name, 0, None, False, 0, [], [], routine.body)
+        frame = Frame(self.dialect, function, GpuFacts(function), self.geometry)
+        frame.out, frame.routines = Builder(self.out.module), self.routines
+        return frame
 
     def finish(self) -> str:
         """End the kernel, and give the whole module."""

@@ -239,4 +239,22 @@ class ItemLowering:
                 return ops.bitcast(out, self._value(value), type)
             case ir.Math(_, name, arguments, freedom):
                 return frame.math(name, freedom, [self._value(each) for each in arguments])
+            case ir.Call():
+                return self._call(expr.routine, [self._value(each) for each in expr.arguments])
         raise AssertionError(f"{expr} was not lowered")
+
+    def _call(self, routine: ir.Routine, arguments: list[Value]) -> Value:
+        frame, type = self._frame, routine.result.type
+        symbol = quote(f"xq_routine_{routine.name}")
+        head = f"{frame.dialect.function_convention} {type_name(type)} @{symbol}"
+        if routine not in frame.routines:
+            frame.routines.add(routine)
+            own = frame.for_routine(routine)
+            inner = ItemLowering(own, {}, self._group, self._reductions)
+            parameters = [Value(var.type, f"%given{n}") for n, var in enumerate(routine.parameters)]
+            for var, parameter in zip(routine.parameters, parameters, strict=True):
+                inner._cells[var.name] = own.cell(var.type, parameter)
+            inner.write()
+            own.out.do(f"ret {inner._value(routine.result)}")
+            own.out.define(f"internal {head}({', '.join(map(str, parameters))}) noinline nounwind")
+        return self._out.value(type, f"call {head}({', '.join(map(str, arguments))})")

@@ -124,10 +124,12 @@ def is_slow(expr: ir.Expr) -> bool:
             return expr.type.is_float or not isinstance(expr.right, ir.Const)
         case ir.Math(name=name):
             return name != "fma" and expr.freedom != "fast"
-    return isinstance(expr, ir.Unary) and expr.op == "sqrt"
+    return isinstance(expr, ir.Call) or (isinstance(expr, ir.Unary) and expr.op == "sqrt")
 
 
 def _weight(expr: ir.Expr) -> int:
+    if isinstance(expr, ir.Call):
+        return _BUDGET
     if is_slow(expr):
         return _SLOW_OPERATION * (2 if isinstance(expr, ir.Math) else 1) * expr.type.bits // 32
     if isinstance(expr, ir.Cast):

@@ -36,6 +36,8 @@ class Reporting:
         self._label = out.name("checked")
         self._site = out.variable(Type.I32, "failure")
         self._words: list[ir.Var] = []
+        self._latest: tuple[ir.Var, ir.If] | None = None
+        """The last index that was checked, and its check."""
         statements = list(walk(function.body))
         self._fails = any(map(may_fail, statements))
         self.goes_on = self._fails and any(map(synchronises, statements))
@@ -65,7 +67,8 @@ class Reporting:
             with out.inside([]) as failing:
                 self.fail(stmt.site, [out.cast(I64, value), extent])
             is_bad = out.compare("ge", out.cast(type, place), out.cast(type, extent))
-            out.emit(ir.If(is_bad, failing, rare=True))
+            self._latest = stmt.var, ir.If(is_bad, failing, rare=True)
+            out.emit(self._latest[1])
         out.emit(ir.Assign(stmt.var, out.cast(I64, place)))
 
     def fail(self, site: ir.Site, words: list[ir.Expr]) -> None:
@@ -96,12 +99,22 @@ class Reporting:
         ids = [ir.Id("global", d) if d < self._function.ndim else ZERO for d in range(3)]
         return [site, *ids, *words]
 
-    def guarded(self, original: ir.Stmt, lowered: ir.Stmt) -> ir.Stmt:
-        """Keep a work-item that has failed from memory that a bad index may have named."""
-        if not self._tainted or not _may_stray(original, self._tainted):
-            return lowered
+    def write(self, original: ir.Stmt, lowered: ir.Stmt) -> None:
+        """Write a statement, but keep a failed work-item from memory that a bad index may name."""
+        body = self._out.body
+        strays = _offset_parts(original) & self._tainted if self._tainted else None
+        if not strays:
+            body.append(lowered)
+            return
         var = assigned(lowered)
-        return ir.If(self._is_well, [lowered], [ir.Assign(var, zero(var.type))] if var else [])
+        instead: list[ir.Stmt] = [ir.Assign(var, zero(var.type))] if var else []
+        match self._latest, body[-2:]:
+            case (index, check), [last, assignment] if last is check and strays == {index}:
+                # The check's own branch will do, which halves what a loop of atomics pays.
+                whole = ir.If(check.condition, check.then + instead, [lowered], rare=True)
+                body[-2:] = assignment, whole
+            case _:
+                body.append(ir.If(self._is_well, [lowered], instead))
 
     def escape(self, loop: ir.Loop) -> tuple[list[ir.Stmt], list[ir.Stmt]]:
         """Give what goes before a loop and at its top, so that values after a failure cannot keep
@@ -167,7 +180,7 @@ def _from_checked_indices(statements: list[ir.Stmt]) -> set[ir.Var]:
     return found
 
 
-def _may_stray(stmt: ir.Stmt, tainted: set[ir.Var]) -> bool:
+def _offset_parts(stmt: ir.Stmt) -> set[ir.Var]:
     match stmt:
         case (
             ir.Assign(value=ir.Load(offset=offset))
@@ -178,5 +191,5 @@ def _may_stray(stmt: ir.Stmt, tainted: set[ir.Var]) -> bool:
         case ir.Foreign():
             offsets = [part[1] for part in stmt.arguments if isinstance(part, tuple)]
         case _:
-            return False
-    return any(isinstance(part, ir.Var) and part in tainted for part in subexpressions(offsets))
+            return set()
+    return {part for part in subexpressions(offsets) if isinstance(part, ir.Var)}

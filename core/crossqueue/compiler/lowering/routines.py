@@ -14,8 +14,9 @@ from crossqueue.compiler.traversal import assigned, parts_of, renamed, walk
 Library: TypeAlias = Callable[[str, ir.Type], ir.Routine]
 """Gives the portable form of a math function."""
 
-_MAX_INLINED = 400
-"""The statements that repeated copies may add, where a target has the choice."""
+_LONG_IN_FLOAT32 = frozenset({"sin", "cos", "tan", "pow", "fmod"})
+_OWN_SIZE = 100
+"""About the statements in a target's own form of those, or of any float64 function."""
 
 
 def is_approximated(target: Target, name: str, expr: ir.Math | ir.Binary | ir.Unary) -> bool:
@@ -29,27 +30,44 @@ class Routines:
         self._target = target
         self._library = library
         self._counts: Counter[ir.Routine] = Counter()
+        self._wrappers: dict[tuple[str, ir.Type], ir.Routine] = {}
         self._inlines = True
-        if target.calls_routines:
-            self._inlines = self._count(body) - sum(map(_size, self._counts)) <= _MAX_INLINED
+        if target.max_inlined is not None:
+            added = self._count(body) - sum(map(self._size, self._counts))
+            self._inlines = added <= target.max_inlined
 
     def of(self, expr: ir.Expr) -> ir.Routine | None:
         """Give the routine that computes an expression from its arguments, if one is needed."""
+        routine = self._routine(expr)
+        return None if routine and self.is_own(routine) and self.is_inlined(routine) else routine
+
+    def _routine(self, expr: ir.Expr) -> ir.Routine | None:
         if type(expr) is ir.Call:
             return expr.routine
         target = self._target
-        if type(expr) is not ir.Math or expr.name == "fma" or expr.name in target.math:
+        if type(expr) is not ir.Math or expr.name == "fma":
             return None
         if target.interprets or is_approximated(target, expr.name, expr):
             return None
-        return self._library(expr.name, expr.type)
+        if expr.name not in target.math:
+            return self._library(expr.name, expr.type)
+        if expr.type is ir.Type.F32 and expr.name not in _LONG_IN_FLOAT32:
+            return None
+        return self._wrappers.setdefault((expr.name, expr.type), _wrapper(expr))
+
+    def is_own(self, routine: ir.Routine) -> bool:
+        """Say whether a routine only wraps a function of the target's, and so is lowered."""
+        return self._wrappers.get((routine.name, routine.result.type)) is routine
+
+    def _size(self, routine: ir.Routine) -> int:
+        return _OWN_SIZE if self.is_own(routine) else sum(1 for _ in walk(routine.body))
 
     def _count(self, body: list[ir.Stmt]) -> int:
         """Count the calls, and give the statements that inlining them would add at the least."""
         total = 0
-        for routine in filter(None, map(self.of, parts_of(body))):
+        for routine in filter(None, map(self._routine, parts_of(body))):
             self._counts[routine] += 1
-            total += _size(routine) + self._count(routine.body)
+            total += self._size(routine) + self._count([] if self.is_own(routine) else routine.body)
         return total
 
     def is_inlined(self, routine: ir.Routine) -> bool:
@@ -67,5 +85,8 @@ def inline(out: IrBuilder, routine: ir.Routine, arguments: tuple[ir.Expr, ...]) 
     return names[routine.result]
 
 
-def _size(routine: ir.Routine) -> int:
-    return sum(1 for _ in walk(routine.body))
+def _wrapper(call: ir.Math) -> ir.Routine:
+    parameters = tuple(ir.Var(call.type, f"x_{n}") for n in range(len(call.arguments)))
+    result = ir.Var(call.type, "result")
+    body: list[ir.Stmt] = [ir.Assign(result, ir.Math(call.type, call.name, parameters))]
+    return ir.Routine(call.name, parameters, body, result)

@@ -63,7 +63,7 @@ class _Lowering:
                 before, top = self.reporting.escape(made)
                 out.body += *before, ir.Loop(made.label, top + self.body(made.body))
             case _:
-                out.body.append(self.reporting.guarded(stmt, mapped(made, self.body)))
+                self.reporting.write(stmt, mapped(made, self.body))
 
     def _expression(self, expr: ir.Expr) -> ir.Expr:
         if type(expr) is ir.Var:
@@ -118,7 +118,8 @@ class _Lowering:
             )
         if routine not in self._lowered:
             alone = ir.Function(routine.name, 0, None, False, 0, [], [], routine.body)
-            body = _Lowering(alone, self._target, self._routines, self._lowered).body(routine.body)
+            inner = _Lowering(alone, self._target, self._routines, self._lowered)
+            body = routine.body if self._routines.is_own(routine) else inner.body(routine.body)
             name = f"{routine.name}_{len(self._lowered)}"
             self._lowered[routine] = ir.Routine(name, routine.parameters, body, routine.result)
         if self._routines.is_inlined(routine):

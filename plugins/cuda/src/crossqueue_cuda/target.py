@@ -48,6 +48,7 @@ class PtxTarget(GpuTarget):
         "sinh", "tan", "tanh",
     })  # fmt: skip
     approximations = frozenset({*_INSTRUCTIONS, "cos", "exp", "log", "log10", "log2", "sin"})
+    max_inlined = 4000  # A call costs a GPU registers, so only long kernels make any.
     subgroup_size = 32
     calling_convention = "ptx_kernel"
     device_scope = "device"
