@@ -20,6 +20,7 @@ import numpy as np
 import crossqueue as xq
 
 RANDOM = np.random.default_rng(0)
+COEFFICIENTS = tuple(n / 10 for n in range(1, 13))
 
 
 @xq.kernel
@@ -41,6 +42,24 @@ def modular(index, u, out):
     n, m = u.shape
     around = u[(i - 1) % n, j] + u[(i + 1) % n, j] + u[i, (j - 1) % m] + u[i, (j + 1) % m]
     out[i, j] = 0.2 * (u[i, j] + around)
+
+
+@xq.kernel
+def polynomial(i, x, out):
+    total = 0.0
+    for coefficient in COEFFICIENTS:
+        total = total * x[i] + coefficient
+    out[i] = total
+
+
+@xq.kernel
+def enlarge(index, image, out):
+    y, x = index[0] * 0.73, index[1] * 0.61
+    i, j = int(y), int(x)
+    down, across = np.float32(y - i), np.float32(x - j)
+    upper = image[i, j] * (1 - across) + image[i, j + 1] * across
+    lower = image[i + 1, j] * (1 - across) + image[i + 1, j + 1] * across
+    out[index] = upper * (1 - down) + lower * down
 
 
 def floats(*shape):
@@ -130,6 +149,20 @@ class Contest:
         arguments = q.array(x), q.array(columns), q.empty(len(columns), "float32")
         self.row("gather", len(columns), gather, arguments, arguments[2], x[columns])
 
+    def worst(self):
+        """Kernels that do little but multiply-adds, or little but compute indices."""
+        q, side = self.queue, 4096 if self.is_gpu else 1024
+        a = floats(side, side)
+        x, out = q.array(a.ravel()), q.empty(a.size, a.dtype)
+        expected = np.polyval(COEFFICIENTS, a.ravel())
+        self.row("polynomial of degree 11", a.size, polynomial, (x, out), out, expected)
+        expected, out = a, q.empty(a.shape, a.dtype)
+        for scale in (0.73, 0.61):
+            whole, part = np.divmod(np.arange(side) * scale, 1)
+            first, second = (expected[whole.astype(int) + step].T for step in (0, 1))
+            expected = first * (1 - part) + second * part
+        self.row("bilinear resampling", a.shape, enlarge, (q.array(a), out), out, expected)
+
     def compiling(self):
         print("\n| lines | of | first call, ms | for each line |\n|---|---|---|---|")
         for line, counts in (
@@ -159,7 +192,7 @@ class Contest:
 
 
 def main():
-    groups = ["launches", "streams", "stencils", "product", "data", "compiling"]
+    groups = ["launches", "streams", "stencils", "product", "data", "worst", "compiling"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="host")
     parser.add_argument("--rounds", type=int, default=41)

@@ -8,7 +8,7 @@ from crossqueue.compiler.cpu.lanes import CACHE_LINE
 from crossqueue.compiler.cpu.machine import Machine
 from crossqueue.compiler.cpu.memory import MAX_SHUFFLED_STRIDE
 from crossqueue.compiler.cpu.survey import CpuFacts, is_long_loop, rounds
-from crossqueue.compiler.traversal import bodies, expressions, subexpressions, walk
+from crossqueue.compiler.traversal import assigned, bodies, expressions, subexpressions, walk
 
 PRIVATE_BYTES_PER_VECTOR = 256 * 2**10
 """Vectors are made narrower until their lanes' private arrays fit this."""
@@ -50,10 +50,22 @@ def mostly_gathers(survey: CpuFacts, analysis: Analysis) -> bool:
             return False
         body = CpuFacts(loop.body)
         gathers = _count_gathers(loop.var, body, analysis)
-        if body.size - gathers >= gathers * OPERATIONS_PER_GATHER:
+        if body.size - _spare_offsets(body, loop) - gathers >= gathers * OPERATIONS_PER_GATHER:
             return False
         outside -= _beyond_indexing(body)
     return bool(innermost) and outside < LONG_CHAIN and not survey.has_barriers
+
+
+def _spare_offsets(body: CpuFacts, loop: ir.For) -> int:
+    """Count the steps of offsets that no pass changes, so that more axes weigh no more than two."""
+    changing = {loop.var, *map(assigned, body.statements)}
+    total = 0
+    for use in (*body.statements, *body.operations):
+        if isinstance(use, ir.Load | ir.Store):
+            steps = [part for part in subexpressions([use.offset]) if isinstance(part, ir.Binary)]
+            fixed = sum(changing.isdisjoint(subexpressions([step])) for step in steps)
+            total += max(fixed - 1, 0)
+    return total
 
 
 def _beyond_indexing(survey: CpuFacts) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -40,6 +41,15 @@ def _vectors(shifts: Collection[int], width: int) -> Iterator[range]:
         width //= 2
 
 
+def _notes_failure(effect: Effect) -> bool:
+    match effect.stmt:
+        case ir.Atomic(op="exchange", memory=memory):
+            return memory.slot == ir.REPORT_SLOTS[0]
+        case ir.Store(memory=memory):
+            return memory.slot == ir.REPORT_SLOTS[1]
+    return False
+
+
 class Interleaving:
     """`origins` are the first item's (x, y, z), and `width` is the distance between runs."""
 
@@ -66,14 +76,31 @@ class Interleaving:
         for load in self._flow.loads:
             loads[load.stage].append(load)
         turns: defaultdict[int, dict[int, list[Effect]]] = defaultdict(dict)
+        failing = []
         for effect in self._flow.effects:
-            turns[effect.stage].setdefault(effect.turn, []).append(effect)
+            if _notes_failure(effect):
+                failing.append(effect)
+            else:
+                turns[effect.stage].setdefault(effect.turn, []).append(effect)
         for stage in sorted({*loads, *turns}):
             self._load_all(loads[stage])
             for _, effects in sorted(turns[stage].items()):
                 self._store_all([e for e in effects if isinstance(e.stmt, ir.Store)])
                 for effect in effects:
                     self._update(effect)
+        if failing:
+            self._note_failures(failing)
+
+    def _note_failures(self, effects: list[Effect]) -> None:
+        """These come last in each item, so one branch keeps all their work off the usual path."""
+        claims = {effect.mask for effect in effects if isinstance(effect.stmt, ir.Atomic)}
+        with self._frame.when(self.condition(self._graph.any_of(claims))):
+            for is_store, run in itertools.groupby(effects, lambda e: isinstance(e.stmt, ir.Store)):
+                if is_store:
+                    self._store_all(list(run))
+                else:
+                    for claim in run:
+                        self._update(claim)
 
     def _load_all(self, loads: list[Node]) -> None:
         """Load each vector that any item needs a part of. Being aligned, it cannot fault."""

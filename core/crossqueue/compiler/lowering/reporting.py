@@ -7,6 +7,8 @@ kernel's end writes the record, so each check is small.
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
 
 from crossqueue.compiler import ir, reports
 from crossqueue.compiler.builder import I64, ZERO, IrBuilder, zero
@@ -25,10 +27,21 @@ def may_fail(stmt: ir.Stmt) -> bool:
     )
 
 
+class _Check(NamedTuple):
+    """An index whose code begins at `start` in the body that is being written."""
+
+    var: ir.Var
+    value: ir.Expr
+    start: int
+    branch: ir.If
+    is_odd: ir.Expr | None
+    """If it may be negative, whether it is that or too large."""
+
+
 class Reporting:
     """Writes one kernel's reports, and keeps a work-item that has failed from doing harm."""
 
-    def __init__(self, out: IrBuilder, function: ir.Function) -> None:
+    def __init__(self, out: IrBuilder, function: ir.Function, *, in_vectors: bool) -> None:
         self._out = out
         self._function = function
         self._sites: dict[int, tuple[int, ir.Site]] = {}
@@ -36,8 +49,8 @@ class Reporting:
         self._label = out.name("checked")
         self._site = out.variable(Type.I32, "failure")
         self._words: list[ir.Var] = []
-        self._latest: tuple[ir.Var, ir.If] | None = None
-        """The last index that was checked, and its check."""
+        self._in_vectors = in_vectors
+        self._latest: _Check | None = None
         statements = list(walk(function.body))
         self._fails = any(map(may_fail, statements))
         self.goes_on = self._fails and any(map(synchronises, statements))
@@ -55,6 +68,7 @@ class Reporting:
         """Write an index that wraps or is checked."""
         out = self._out
         place = value = out.hold(value)
+        start = len(out.body)
         is_narrow = out.fits(value, Type.I32) and out.fits(extent, Type.I32)
         if stmt.wraps:
             type = Type.I32 if is_narrow and out.bounds(value)[1] >= 0 else I64
@@ -67,8 +81,9 @@ class Reporting:
             with out.inside([]) as failing:
                 self.fail(stmt.site, [out.cast(I64, value), extent])
             is_bad = out.compare("ge", out.cast(type, place), out.cast(type, extent))
-            self._latest = stmt.var, ir.If(is_bad, failing, rare=True)
-            out.emit(self._latest[1])
+            out.emit(check := ir.If(is_bad, failing, rare=True))
+            is_odd = ir.Compare("ge", out.cast(type, value), out.cast(type, extent))
+            self._latest = _Check(stmt.var, value, start, check, is_odd if stmt.wraps else None)
         out.emit(ir.Assign(stmt.var, out.cast(I64, place)))
 
     def fail(self, site: ir.Site, words: list[ir.Expr]) -> None:
@@ -108,13 +123,16 @@ class Reporting:
             return
         var = assigned(lowered)
         instead: list[ir.Stmt] = [ir.Assign(var, zero(var.type))] if var else []
-        match self._latest, body[-2:]:
-            case (index, check), [last, assignment] if last is check and strays == {index}:
-                # The check's own branch will do, which halves what a loop of atomics pays.
-                whole = ir.If(check.condition, check.then + instead, [lowered], rare=True)
-                body[-2:] = assignment, whole
-            case _:
-                body.append(ir.If(self._is_well, [lowered], instead))
+        latest = None if self._in_vectors else self._latest
+        if not (latest and len(body) > 1 and body[-2] is latest.branch and strays == {latest.var}):
+            body.append(ir.If(self._is_well, [lowered], instead))
+            return
+        # The check's own branch will do, and the usual path need not even wrap the index.
+        check = latest.branch
+        body[-2:] = body[-1], ir.If(check.condition, check.then + instead, [lowered], rare=True)
+        if latest.is_odd:
+            plain = [ir.Assign(latest.var, self._out.cast(I64, latest.value)), replace(lowered)]
+            body[latest.start :] = [ir.If(latest.is_odd, body[latest.start :], plain, rare=True)]
 
     def escape(self, loop: ir.Loop) -> tuple[list[ir.Stmt], list[ir.Stmt]]:
         """Give what goes before a loop and at its top, so that values after a failure cannot keep

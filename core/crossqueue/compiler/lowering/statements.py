@@ -40,7 +40,9 @@ class _Lowering:
         self._out = IrBuilder(Ranges.within(function), "l")
         self._places: dict[str, ir.Expr] = {}
         """What stands for each index that needs no code."""
-        self.reporting = reporting.Reporting(self._out, function)
+        self.reporting = reporting.Reporting(
+            self._out, function, in_vectors="host" in target.traits
+        )
 
     def body(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
         with self._out.inside([]) as made:
