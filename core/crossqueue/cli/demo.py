@@ -43,7 +43,7 @@ def run(options: Namespace) -> None:
 
     end = result.numpy()
     difference = float(np.abs(end - wanted).max())
-    # NumPy's order of operations may change the last bit of each step, and diffusion never amplifies one.
+    # Another order of sums may change each step's last bit, and diffusion never amplifies one.
     if not difference <= 2 * np.spacing(start.max()) * steps:
         raise xq.Error(
             f"the result on {device.selector} is up to {difference:.3g} K from NumPy's: "

@@ -95,6 +95,11 @@ def _in_64_bits(operation: Operation, left: Any, right: Any) -> Any:
     return operation(*narrowed((left, right)))
 
 
+def is_vast(value: Any) -> bool:
+    """An int past 64 bits is a constant, and what the compiler makes of it stays exact."""
+    return type(value) is int and not _LOW <= value <= _HIGH
+
+
 def _wrapping(operation: Operation) -> Operation:
     def apply(left: Any, right: Any) -> Any:
         try:
@@ -103,9 +108,8 @@ def _wrapping(operation: Operation) -> Operation:
             if type(left) in (bool, int) and type(right) in (bool, int) and not right:
                 raise Fault("an int is divided by zero") from None
             return _in_64_bits(operation, left, right)
-        if type(result) is int and not _LOW <= result <= _HIGH:
-            return to_int(result)
-        return result
+        is_wrapped = is_vast(result) and not (is_vast(left) or is_vast(right))
+        return to_int(result) if is_wrapped else result
 
     return apply
 
@@ -114,7 +118,7 @@ def _shifting(operation: Operation) -> Operation:
     wrapping = _wrapping(operation)
 
     def apply(left: Any, right: Any) -> Any:
-        if type(right) is int and not 0 <= right < 64:
+        if type(right) is int and not 0 <= right < 64 and not (is_vast(left) and right > 0):
             if right < 0 and type(left) in WEAK:
                 raise Fault("an int is shifted by a negative count")
             return _in_64_bits(operation, left, right)
@@ -133,6 +137,8 @@ def start_sum(value: Any) -> Any:
 
 def power(base: Any, exp: Any) -> Any:
     """Raise to a power. The parameters are named as `pow` names them."""
+    if is_vast(base) and type(exp) is int:
+        return base**exp
     convert = joined(base, exp)
     if dtype_of(convert(0)).kind not in "iu":
         return _in_64_bits(operator.pow, base, exp)
@@ -160,7 +166,7 @@ def invert(value: Any) -> Any:
 
 
 def negate(value: Any) -> Any:
-    return to_int(-value) if type(value) is int else -value
+    return to_int(-value) if type(value) is int and not is_vast(value) else -value
 
 
 BINARY: dict[type[ast.operator], Operation] = {

@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crossqueue.debug import arithmetic
-from crossqueue.debug.arithmetic import BINARY, Conversion, joined, to_int
+from crossqueue.debug.arithmetic import BINARY, Conversion, is_vast, joined, to_int
 from crossqueue.dtypes import as_dtype
 from crossqueue.language import primitives, random
 
@@ -129,7 +129,7 @@ def _of_complex(function: Function) -> Function:
 def _absolute(value: Any) -> Any:
     if type(value) is complex:
         return _hypot(value.real, value.imag)
-    return to_int(abs(value)) if type(value) is int else abs(value)
+    return to_int(abs(value)) if type(value) is int and not is_vast(value) else abs(value)
 
 
 def _cast(kind: type[Any]) -> Function:

@@ -97,6 +97,8 @@ class CheckedArray:
         if cell is None:
             self._view(self._data[index], self._element(index))._fill(value, site)
             return
+        if value is None:
+            raise Fault("an element takes a number, not None")
         if self._history is not None:
             self._note(self._history.write, "writes", cell, index, site)
         self._data[index] = self._convert(value)

@@ -246,3 +246,47 @@ def test_a_comparison_of_two_objects_sees_a_change(queue):
 
     for now.gain in (1.0, 3.0, 1.0):
         check_kernel(queue, 1, is_default, np.zeros((1, 3), bool))
+
+
+def test_a_sum_of_halves_is_known_by_what_it_does(queue):
+    @xq.func
+    def add_luminance(total, value):
+        return total + value
+
+    @xq.kernel
+    def add_up(i, out, x):
+        helped, stepped, decayed, nearest = 0.0, 0.0, 1.0, 1e30
+        for value in x:
+            helped = add_luminance(helped, value)
+            following = stepped - value
+            stepped = following
+            decayed = abs(decayed * (value * np.float16(0.9)))
+            nearest = value if abs(value - 3) > abs(nearest) + 9 else nearest
+        out[:] = helped, stepped, decayed, nearest
+
+    x, plain = np.ones(3000, "float16"), np.zeros(4, "float32")
+    with np.errstate(over="ignore"):
+        add_up.function(0, plain, x)
+    assert run(queue, 1, add_up, np.zeros(4, "float32"), x)[0].tolist() == [3000, -3000, *plain[2:]]
+
+
+def test_a_changing_global_stays_a_constant_in_min_and_in_a_merge(queue):
+    settings = Settings()
+
+    @xq.kernel
+    def sized(i, out):
+        row = xq.private_array(min(settings.step, 4), "float32")
+        out[i] = len(row) + max(settings.step, 1) * 10**20 // 10**19
+
+    @xq.kernel
+    def merged(i, x):
+        x[i] += settings.step if i else x[i]
+
+    for settings.step in (2, 3, 4, 5, 2):
+        assert (
+            run(queue, 1, sized, np.zeros(1, int))[0] == min(settings.step, 4) + 10 * settings.step
+        )
+        check_kernel(queue, 2, merged, np.uint8([5, 5]))
+    settings.step = 300
+    with pytest.raises(xq.KernelError, match="300 does not fit uint8"):
+        run(queue, 2, merged, np.uint8([5, 5]))

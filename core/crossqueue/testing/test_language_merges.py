@@ -169,3 +169,30 @@ def test_another_items_number_arrives_with_its_own_type(queue):
     own = np.where(x % 2, x, 1000 + np.arange(8))
     assert out[0].tolist() == [1002] * 8
     assert out[1].tolist() == own[x ^ (queue.device.subgroup_size > 1)].tolist()
+
+
+def test_a_constant_past_64_bits_stays_exact_on_its_path(queue):
+    @xq.kernel
+    def hashed(i, out, sizes, x):
+        h, least = 0xCBF29CE484222325, 10**20
+        for k in range(i):
+            h, least = (h ^ x[k]) * 0x100000001B3, min(least, np.float32(x[k]))
+        out[i] = (h ^ (h >> 33)) % 1000, h ^ 0xFF
+        sizes[i] = abs(least), -least, least + 1
+
+    x = np.uint64([5, 2**63 + 9])
+    with np.errstate(over="ignore"):
+        check_kernel(queue, 3, hashed, np.zeros((3, 2), "uint64"), np.zeros((3, 3)), x)
+
+
+def test_many_merged_constants_in_one_operation(queue):
+    @xq.func
+    def clamp(v):
+        return min(max(v, 0), 1.0)
+
+    @xq.kernel
+    def blend(i, out, x):
+        a, b, c = clamp(x[i]), clamp(x[7 - i]), clamp(x[i // 2])
+        out[i] = np.clip(a * b + c, a * c - b, b * c + a), type(a)(2.5) / 3
+
+    check_kernel(queue, 8, blend, np.zeros((8, 2)), np.float32([1.5, -2, 0, 0.1, 3, 0.2, 9, 0.7]))

@@ -18,6 +18,7 @@ from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.unit import Unit, Variables
 from crossqueue.compiler.frontend.values import (
     Method,
+    Mixed,
     Static,
     Value,
     constant,
@@ -44,6 +45,8 @@ def require_callable(callee: Value) -> None:
     """Refuse a call before its arguments are looked at, since they are not the trouble."""
     if isinstance(callee, Method):
         return
+    if isinstance(callee, Mixed) and isinstance(callee.main, Static):
+        return  # One of some classes, as `type(v)` may give.
     if not isinstance(callee, Static) or not callable(callee.value):
         raise Refusal(f"{describe(callee)} cannot be called", "index an array with [ and ]")
     function = callee.value
@@ -57,6 +60,13 @@ def call(
     """Translate a call that `require_callable` has let pass."""
     if isinstance(callee, Method):
         return apply(unit, callee.name, callee.function, [callee.owner, *arguments], keywords)
+    if isinstance(callee, Mixed):
+
+        def cast(cls: Value, *values: Value) -> Value:
+            require_callable(cls)
+            return call(unit, node, cls, list(values), keywords)
+
+        return lift(unit, cast, callee, *arguments)
     assert isinstance(callee, Static)
     function = callee.value
     if isinstance(function, Func):

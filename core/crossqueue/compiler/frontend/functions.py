@@ -152,6 +152,10 @@ def _extreme(name: str, better: str) -> Callable[..., Value]:
             if type(wins) is Literal:
                 best = other if wins.value else best
                 continue
+            if isinstance(best, Literal) and isinstance(other, Literal):
+                # One is a changing global, and the result must stay as constant as that.
+                best = arithmetic.fold(min if name == "min" else max, best, other) or best
+                continue
             chosen = merging.either(
                 unit, unit.hold(scalar(unit, wins, kinds.BOOL).real), other, best
             )

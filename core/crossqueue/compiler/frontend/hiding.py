@@ -33,8 +33,15 @@ class Changing(Literal):
 
     @property
     def value(self) -> Any:
-        self.hiding.pins[self.step] = self.present
+        self.pin()
         return self.present
+
+    def pin(self) -> None:
+        self.hiding.pins[self.step] = self.present
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.step in self.hiding.pins
 
 
 class Hiding:

@@ -12,7 +12,7 @@ from crossqueue.compiler.builder import I64, YES, wrapped
 from crossqueue.compiler.frontend import kinds, merging, mixtures, reporting
 from crossqueue.compiler.frontend.conversion import cases, convert, hold
 from crossqueue.compiler.frontend.diagnostics import Refusal
-from crossqueue.compiler.frontend.hiding import Changing
+from crossqueue.compiler.frontend.hiding import Changing, fits_a_slot
 from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
@@ -55,7 +55,10 @@ def lift(
     mixed = [value for value in given if isinstance(value, Mixed)]
     if not mixed:
         return function(*given)
-    if math.prod(1 + len(value.others) for value in mixed) > MAX_COMBINATIONS:
+    if _combinations(mixed) > MAX_COMBINATIONS:
+        given = [mixtures.by_kind(unit, v) if isinstance(v, Mixed) else v for v in given]
+        mixed = [value for value in given if isinstance(value, Mixed)]
+    if _combinations(mixed) > MAX_COMBINATIONS:
         raise Refusal(
             f"the types of these numbers depend on the path taken, in over {MAX_COMBINATIONS} ways",
             "give each one type where it is assigned, as in np.float32(v)",
@@ -71,6 +74,10 @@ def lift(
     choices = (cases(unit, v) if isinstance(v, Mixed) else [Case(YES, v)] for v in given)
     outcomes = [_attempt(unit, function, each) for each in itertools.product(*choices)]
     return _merged(unit, _without_refused(unit, outcomes))
+
+
+def _combinations(mixed: list[Mixed]) -> int:
+    return math.prod(1 + len(value.others) for value in mixed)
 
 
 def _kind(value: Mixed) -> Kind | None:
@@ -123,7 +130,9 @@ def _attempt(unit: Unit, function: Callable[..., Value], chosen: Sequence[Case])
     with unit.inside([]) as body:
         result = reporting.attempted(unit, lambda: hold(unit, function(*(c.value for c in chosen))))
     if type(result) is Literal and result.kind is kinds.INT:
-        result = Literal(kinds.INT, wrapped(I64, result.value).value)  # As at run time.
+        # It wraps as at run time, unless it comes of a constant that is past 64 bits already.
+        if all(fits_a_slot(c.value.present) for c in chosen if isinstance(c.value, Literal)):
+            result = Literal(kinds.INT, wrapped(I64, result.value).value)
     is_costly, unit.costly = unit.costly != costly, costly
     is_slow = any(getattr(part, "op", "") in ("div", "sqrt") for part in parts_of(body))
     return _Outcome(when, body, result, is_costly or is_slow)

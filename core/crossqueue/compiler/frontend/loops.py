@@ -14,6 +14,7 @@ from crossqueue.compiler.frontend import (
     merging,
     mixtures,
     names,
+    sums,
 )
 from crossqueue.compiler.frontend.conversion import convert, hold
 from crossqueue.compiler.frontend.diagnostics import Refusal
@@ -111,7 +112,9 @@ class _Repetition:
             wider = self._widened(patterns, *(edge.variables for edge in edges))
             if wider == patterns:
                 break
-            patterns = self._next_patterns(patterns, wider)
+            patterns = self._as_sums(wider, head, statement, edges) or self._next_patterns(
+                patterns, wider
+            )
             del frame.returned.edges[returns:], self._broken.edges[:]
         for name, use in frame.missed.items():
             if name not in outer_awaited:
@@ -140,6 +143,27 @@ class _Repetition:
         }
         return self._widened(known or entering, entering)
 
+    def _as_sums(
+        self, wider: Variables, head: merging.Merge, turn: ir.Stmt, edges: list[Edge]
+    ) -> Variables | None:
+        """Begin again if a variable that begins as a Python number turns out to add up halves."""
+        for name, pattern in wider.items():
+            first = self._entry.get(name)
+            if first is None or name in self._sums or name not in head.variables:
+                continue
+            kinds_met = (getattr(case, "kind", None) for case in mixtures.alternatives(pattern))
+            later = [edge.variables[name] for edge in edges if name in edge.variables]
+            if (
+                any(kind and kind.is_half for kind in kinds_met)
+                and any(map(_is_python_real, mixtures.alternatives(first)))
+                and sums.adds_halves([turn], head.variables[name], later)
+            ):
+                self._sums.add(name)
+                # Other variables may have taken their types from this one's.
+                self._unit.frame.scope.heads.pop(self._node, None)
+                return self._first_patterns()
+        return None
+
     def _next_patterns(self, patterns: Variables, wider: Variables) -> Variables:
         """Revise the guess that a variable which begins as a Python number stays one."""
         for name, pattern in wider.items():
@@ -147,15 +171,6 @@ class _Repetition:
             if first is None or not isinstance(pattern, Mixed) or name in self._sums:
                 continue
             cases = mixtures.alternatives(pattern)
-            if any(not isinstance(case, Static) and case.kind.is_half for case in cases):
-                if any(map(_is_python_real, mixtures.alternatives(first))) and _adds_to(
-                    self._node, name
-                ):
-                    self._sums.add(name)
-                    self._start_sum(name)
-                    # Other variables may have taken their types from this one's.
-                    self._unit.frame.scope.heads.pop(self._node, None)
-                    return self._first_patterns()
             if isinstance(first, Literal) and not isinstance(patterns.get(name), Mixed):
                 # It may well be this very constant, for as long as it is of that kind.
                 later = [
@@ -244,26 +259,6 @@ class _Repetition:
 
 def _is_python_real(value: Value) -> bool:
     return isinstance(value, Scalar | Literal) and value.kind.weak and not value.kind.is_complex
-
-
-def _adds_to(loop: ast.stmt, name: str) -> bool:
-    """Say whether a loop assigns a variable a sum with its own value, or a call of it."""
-
-    def mentions(root: ast.AST) -> bool:
-        return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(root))
-
-    def adds(node: ast.AST) -> bool:
-        if isinstance(node, ast.Call):
-            return not any(word in ast.unparse(node.func) for word in ("min", "max"))
-        return isinstance(getattr(node, "op", None), ast.Add | ast.Sub)
-
-    for node in ast.walk(loop):
-        if isinstance(node, ast.AugAssign) and adds(node) and mentions(node.target):
-            return True
-        if isinstance(node, ast.Assign) and any(map(mentions, node.targets)):
-            if any(adds(part) and mentions(part) for part in ast.walk(node.value)):
-                return True
-    return False
 
 
 def _may_lack(value: Value | None) -> bool:

@@ -8,7 +8,8 @@ that needs no more than the image reads no flag, and is the same as if there wer
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.builder import BOOL, NO, YES
 from crossqueue.compiler.frontend import kinds
 from crossqueue.compiler.frontend.conversion import cases, recast, scalar
-from crossqueue.compiler.frontend.hiding import Changing, fits_a_slot
+from crossqueue.compiler.frontend.hiding import Changing, fits_a_slot, follow
 from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
@@ -63,11 +64,13 @@ def _name(value: Plain) -> object:
         return value if isinstance(value.real, ir.Slot) and value.imag is None else None
     if isinstance(value, Static):
         return (id(value.value),)
-    return None if isinstance(value, Changing) and fits_a_slot(value.present) else identity(value)
+    is_free = isinstance(value, Changing) and not value.is_pinned and fits_a_slot(value.present)
+    return None if is_free else identity(value)
 
 
 def pattern(values: Sequence[Plain]) -> Plain | Mixed | None:
     """Give the pattern that holds each of some values, or None if they do not mix."""
+    _pin_misfits(values)
     groups: dict[Kind | None, dict[object, Plain]] = {}
     for value in values:
         kind = None if isinstance(value, Static) else value.kind
@@ -94,6 +97,23 @@ def pattern(values: Sequence[Plain]) -> Plain | Mixed | None:
         return any_number(main)
     others = tuple(Case(HOLES[BOOL], value) for value in rest)
     return Mixed(any_number(main), others, all(has_image(value, main) for value in rest))
+
+
+def _pin_misfits(values: Sequence[Plain]) -> None:
+    """A changing int that does not fit a type beside it must be refused, as a constant is."""
+    for value in values:
+        if isinstance(value, Changing) and value.kind is kinds.INT:
+            for other in values:
+                if not isinstance(other, Static) and other.kind.is_integer and not other.kind.weak:
+                    fits = _fitting(other.kind)
+                    if not follow(Literal(kinds.BOOL, fits(value.present)), fits, value).value:
+                        value.pin()
+
+
+@functools.cache
+def _fitting(kind: Kind) -> Callable[[int], bool]:
+    low, high = LIMITS[kind.type]
+    return lambda number: low <= number <= high
 
 
 def _precedence(kind: Kind) -> tuple[object, ...]:
@@ -153,6 +173,25 @@ def restricted(value: Mixed, possible: Sequence[Value | None]) -> Plain | Mixed:
 
     others = tuple(case for case in value.others if is_possible(case.value))
     return Mixed(value.main, others, value.has_image) if others else value.main
+
+
+def by_kind(unit: Unit, value: Mixed) -> Mixed:
+    """Give a value with fewer cases: the constants of each kind become one run-time number."""
+    groups: dict[object, list[Case]] = {}
+    for case in value.others:
+        number = case.value
+        is_apart = isinstance(number, Static) or not fits_a_slot(getattr(number, "present", 0))
+        groups.setdefault(id(case) if is_apart else number.kind, []).append(case)  # type: ignore[union-attr]
+    others = []
+    for kind, (first, *rest) in groups.items():
+        if rest and isinstance(kind, Kind):
+            when = first.when
+            for case in rest:
+                when = unit.binary("or", when, case.when)
+            parts = [unit.hold(p) for p in _parts(unit, [first, *rest], any_number(kind)) if p]
+            first = Case(unit.hold(when), Scalar(kind, *parts))
+        others.append(first)
+    return Mixed(value.main, tuple(others), value.has_image)
 
 
 def _falls_to(value: Plain, case: Plain) -> bool:

@@ -256,7 +256,9 @@ def python_object(value: Value, what: str) -> Any:
         return tuple(items) if value.cls is tuple else value.cls._make(items)
     raise Refusal(
         f"{what} must be known when the kernel is compiled, but this is {describe(value)}",
-        "use a literal, a global, or a parameter annotated crossqueue.Const",
+        "name one type, such as an array's dtype"
+        if isinstance(value, Mixed) and isinstance(value.main, Static)
+        else "use a literal, a global, or a parameter annotated crossqueue.Const",
     )
 
 
