@@ -153,7 +153,11 @@ class Merge:
                 ]
                 self._cases.update(self._holes[first:])
                 # Python's floats have 32 bits on such a device, and NumPy would give them 64.
-                is_one = pattern.has_image and not (self._unit.target.fp64 or main.kind.is_integral)
+                is_one = (
+                    pattern.has_image
+                    and not self._unit.target.fp64
+                    and main.kind.type is ir.Type.F32
+                )
                 return main if is_one else Mixed(main, tuple(others), pattern.has_image)
             case Tuple():
                 return Tuple(tuple(self._fill(name, item) for item in pattern.items), pattern.cls)

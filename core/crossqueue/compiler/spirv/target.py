@@ -148,7 +148,8 @@ class SpirvTarget(GpuTarget):
 
     def job(self, text: str) -> Job:
         # LLVM 22 takes leave to reorder for SPIR-V's `Fast`, which rules out NaN and infinity too.
-        text = text.replace(" contract reassoc ", " contract ")
+        # Given leave for reciprocals, PoCL estimates a root, and makes NaN of infinity.
+        text = text.replace(" contract reassoc arcp ", " contract ")
         # SPIR-V allows or forbids fused multiply-adds for a whole kernel.
         if not _UNFUSED_STEP.search(text):
             text += "!opencl.enable.FP_CONTRACT = !{}\n"

@@ -37,6 +37,8 @@ _REWRITES = [
     (r"^(target|source_filename|attributes|!|@llvm\.compiler\.used).*\n", ""),
     (r",? ![\w.]+ !\d+| #\d+", ""),
     (r", addrspace\(\d\)| addrspace\(\d\)", ""),
+    # The CPU would take this as leave for its own estimate of a root, which is NaN at infinity.
+    (r"(fdiv [\w ]*?)arcp ", r"\1"),
     (r"\baddrspacecast\b", "bitcast"),
     (r' syncscope\("[^"]*"\)', ""),
     (r" amdgpu_kernel | inreg | immarg(?=[,)])", " "),
