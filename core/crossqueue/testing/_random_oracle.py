@@ -197,7 +197,7 @@ def _fold(values: list[Any], op: str, kind: type[Any]) -> Any:
 def _atomic(combine: Callable[..., Any]) -> Callable[..., Any]:
     def apply(array: _Array, index: Any, *operands: Any) -> Any:
         old = array[index]
-        array[index] = combine(old, *operands)
+        array[index] = combine(old, *(_convert(type(old), value) for value in operands))
         return old
 
     return apply
@@ -318,7 +318,9 @@ def expected(case: Case, subgroup_size: int) -> Expected:
     memory, arguments = case.bind(np.copy)
     arguments |= {name: _Array(arguments[name]) for name in memory}
     combined: list[Any] = []
-    arguments["total"] = SimpleNamespace(combine=combined.append)
+    arguments["total"] = SimpleNamespace(
+        combine=lambda value: combined.append(_convert(memory["total"].dtype.type, value))
+    )
     local_arrays: list[_Array] = []
     kernel = _define(case.annotated, _language(local_arrays, subgroup_size))
     failures: dict[Any, str] = {}

@@ -196,3 +196,13 @@ def test_many_merged_constants_in_one_operation(queue):
         out[i] = np.clip(a * b + c, a * c - b, b * c + a), type(a)(2.5) / 3
 
     check_kernel(queue, 8, blend, np.zeros((8, 2)), np.float32([1.5, -2, 0, 0.1, 3, 0.2, 9, 0.7]))
+
+
+def test_a_merged_float_saturates_when_it_is_rounded(queue):
+    @xq.kernel
+    def whole(i, out, x):
+        high, low = (x[0], x[0]) if i else (1e30, -1e30)
+        out[i] = round(high), math.floor(low), math.ceil(high), math.trunc(low), int(high)
+
+    out, _ = run(queue, 2, whole, np.zeros((2, 5), int), np.float32([3]))
+    assert out.tolist() == [[2**63 - 1, -(2**63)] * 2 + [2**63 - 1], [3] * 5]

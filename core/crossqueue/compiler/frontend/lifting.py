@@ -19,12 +19,14 @@ from crossqueue.compiler.frontend.values import (
     Case,
     Literal,
     Mixed,
+    Plain,
     Scalar,
     Static,
     Value,
     identity,
     is_number,
 )
+from crossqueue.compiler.ranges import LIMITS
 from crossqueue.compiler.traversal import parts_of, walk
 
 MAX_COMBINATIONS = 64
@@ -130,12 +132,20 @@ def _attempt(unit: Unit, function: Callable[..., Value], chosen: Sequence[Case])
     with unit.inside([]) as body:
         result = reporting.attempted(unit, lambda: hold(unit, function(*(c.value for c in chosen))))
     if type(result) is Literal and result.kind is kinds.INT:
-        # It wraps as at run time, unless it comes of a constant that is past 64 bits already.
-        if all(fits_a_slot(c.value.present) for c in chosen if isinstance(c.value, Literal)):
-            result = Literal(kinds.INT, wrapped(I64, result.value).value)
+        result = Literal(kinds.INT, _as_at_run_time(result.value, [c.value for c in chosen]))
     is_costly, unit.costly = unit.costly != costly, costly
     is_slow = any(getattr(part, "op", "") in ("div", "sqrt") for part in parts_of(body))
     return _Outcome(when, body, result, is_costly or is_slow)
+
+
+def _as_at_run_time(result: int, operands: list[Plain]) -> int:
+    """It saturates or wraps, unless it comes of a constant that is past 64 bits already."""
+    known = [value for value in operands if isinstance(value, Literal)]
+    if not all(fits_a_slot(value.present) for value in known):
+        return result
+    if any(value.kind.is_float for value in known):
+        return min(max(result, LIMITS[I64][0]), LIMITS[I64][1])
+    return int(wrapped(I64, result).value)
 
 
 def _by_images(unit: Unit, function: Callable[..., Value], given: list[Any]) -> Value | None:
