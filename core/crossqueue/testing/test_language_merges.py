@@ -206,3 +206,11 @@ def test_a_merged_float_saturates_when_it_is_rounded(queue):
 
     out, _ = run(queue, 2, whole, np.zeros((2, 5), int), np.float32([3]))
     assert out.tolist() == [[2**63 - 1, -(2**63)] * 2 + [2**63 - 1], [3] * 5]
+
+
+def test_a_bound_that_can_never_win_need_not_fit(queue):
+    @xq.kernel
+    def bounded(i, out, x, wide):
+        out[i] = max(x[i], -1), min(x[i], 300), max(wide[i] and i, -1), min(i, 2**70), max(i, -0.5)
+
+    check_kernel(queue, 2, bounded, np.zeros((2, 5)), np.uint8([0, 9]), np.uint64([0, 9]))

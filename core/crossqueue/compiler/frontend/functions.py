@@ -53,6 +53,7 @@ from crossqueue.compiler.frontend.values import (
     python_object,
     remedy_for,
 )
+from crossqueue.compiler.ranges import LIMITS
 from crossqueue.dtypes import as_dtype
 from crossqueue.errors import ArgumentError
 from crossqueue.language import formulas, primitives
@@ -171,9 +172,12 @@ def _as_one_step(unit: Unit, name: str, chosen: Value, *sides: Value) -> Value:
     if not (isinstance(main, Scalar) and main.kind.is_integer):
         return chosen
     parts = []
+    low, high = LIMITS[main.kind.type]
     for side in sides:
         for case in mixtures.alternatives(revealed(unit, side)):
             if isinstance(case, Scalar) and not unit.fits(case.real, main.kind.type):
+                return chosen
+            if isinstance(case, Literal) and not low <= case.value <= high:
                 return chosen
         parts.append(scalar(unit, numeric(side, name), main.kind).real)
     step = hold(unit, Scalar(main.kind, unit.binary(name, parts[0], parts[1])))
