@@ -157,9 +157,11 @@ def _extreme(name: str, better: str) -> Callable[..., Value]:
                 # One is a changing global, and the result must stay as constant as that.
                 best = arithmetic.fold(min if name == "min" else max, best, other) or best
                 continue
-            chosen = merging.either(
-                unit, unit.hold(scalar(unit, wins, kinds.BOOL).real), other, best
-            )
+            holds = unit.hold(scalar(unit, wins, kinds.BOOL).real)
+            if isinstance(holds, ir.Const):
+                best = other if holds.value else best
+                continue
+            chosen = merging.either(unit, holds, other, best)
             best = _as_one_step(unit, name, chosen, best, other)
         return best
 
