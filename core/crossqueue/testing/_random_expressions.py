@@ -274,6 +274,8 @@ class Expressions:
         if self._random.random() < 0.3:  # Of any size, whatever the other's type.
             left, right = self.value(scope, depth), self.literal(self._random.choice([int, float]))
         kind = join(left.kind, right.kind)
+        if kind in INTEGERS and kind not in (left.kind, right.kind):
+            kind = left.kind  # A constant that it meets must fit on some path.
         form = self._random.choice(["if", "if", "min", "max", "and", "or", "tuple"])
         if form == "if":
             return Value(f"({left.text} if {self.condition(scope, 0)} else {right.text})", kind)

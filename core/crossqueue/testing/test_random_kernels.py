@@ -25,7 +25,9 @@ def problems_of(case, queue):
     try:
         memory, failure = case.run(queue)
     except xq.Error as error:
-        return [f"{type(error).__name__}: {error}"]
+        memory, failure = None, f"{type(error).__name__}: {error}"
+        if not isinstance(error, OverflowError) or "does not fit" not in failure:
+            return [failure]
     if misfit := re.search(r"the int (-?\d+) does not fit", failure):
         # A constant fails where any other int would wrap, and NumPy raises for both.
         return [] if int(misfit[1]) in wanted.misfits or wanted.memory is None else [failure]

@@ -158,8 +158,8 @@ def _extreme(name: str, better: str) -> Callable[..., Value]:
                 best = arithmetic.fold(min if name == "min" else max, best, other) or best
                 continue
             holds = unit.hold(scalar(unit, wins, kinds.BOOL).real)
-            if isinstance(holds, ir.Const):
-                best = other if holds.value else best
+            if isinstance(holds, ir.Const) and type(best if holds.value else other) is Literal:
+                best = other if holds.value else best  # The constant cannot win, so need not fit.
                 continue
             chosen = merging.either(unit, holds, other, best)
             best = _as_one_step(unit, name, chosen, best, other)
