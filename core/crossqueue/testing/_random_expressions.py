@@ -42,6 +42,12 @@ class Value(NamedTuple):
     kind: Kind
 
 
+def _either(first: Kind, second: Kind) -> Kind:
+    """Give the kind to take a merged value for. A constant that it meets must fit on some path."""
+    kind = join(first, second)
+    return first if kind in INTEGERS and kind not in (first, second) else kind
+
+
 @dataclass
 class Scope:
     """What can be named at one place in a kernel."""
@@ -273,9 +279,7 @@ class Expressions:
         left, right = self._operands(scope, depth, merges=True)
         if self._random.random() < 0.3:  # Of any size, whatever the other's type.
             left, right = self.value(scope, depth), self.literal(self._random.choice([int, float]))
-        kind = join(left.kind, right.kind)
-        if kind in INTEGERS and kind not in (left.kind, right.kind):
-            kind = left.kind  # A constant that it meets must fit on some path.
+        kind = _either(left.kind, right.kind)
         form = self._random.choice(["if", "if", "min", "max", "and", "or", "tuple"])
         if form == "if":
             return Value(f"({left.text} if {self.condition(scope, 0)} else {right.text})", kind)
@@ -285,7 +289,7 @@ class Expressions:
             return Value(f"{form}({left.text}, {right.text})", kind)
         first = self._leaf(scope)  # A constant here would decide the matter while compiling.
         second = self.value(scope, depth)
-        return Value(f"({first.text} {form} {second.text})", join(first.kind, second.kind))
+        return Value(f"({first.text} {form} {second.text})", _either(first.kind, second.kind))
 
     def _lookup(self, scope: Scope, depth: int) -> Value:
         name, kind = self._random.choice(list(scope.tables.items()))
