@@ -99,6 +99,7 @@ def test_ctrl_c_fork_and_exit(tmp_path):
         q, flag, x = xq.Queue("host"), np.zeros(1, "int32"), np.zeros(4096)
         q.parallel_for(4096, count, x, 1).wait()
         pending = q.single_task(spin, q.asarray(flag, copy=False))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             pending.wait()
