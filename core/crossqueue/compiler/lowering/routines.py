@@ -62,12 +62,15 @@ class Routines:
     def _size(self, routine: ir.Routine) -> int:
         return _OWN_SIZE if self.is_own(routine) else sum(1 for _ in walk(routine.body))
 
-    def _count(self, body: list[ir.Stmt]) -> int:
-        """Count the calls, and give the statements that inlining them would add at the least."""
+    def _count(self, body: list[ir.Stmt], copies: int = 1) -> int:
+        """Count the calls in so many copies of a body, and give the statements that inlining them
+        would add at the least.
+        """
         total = 0
-        for routine in filter(None, map(self._routine, parts_of(body))):
-            self._counts[routine] += 1
-            total += self._size(routine) + self._count([] if self.is_own(routine) else routine.body)
+        for routine, calls in Counter(filter(None, map(self._routine, parts_of(body)))).items():
+            self._counts[routine] += copies * calls
+            total += copies * calls * self._size(routine)
+            total += self._count([] if self.is_own(routine) else routine.body, copies * calls)
         return total
 
     def is_inlined(self, routine: ir.Routine) -> bool:
