@@ -12,19 +12,9 @@ from numpy.typing import NDArray
 from crossqueue.compiler import ir
 from crossqueue.compiler.liveness import Liveness
 from crossqueue.compiler.traversal import operands, subexpressions
+from crossqueue.compiler.ufuncs import UFUNCS
 
 _Values: TypeAlias = NDArray[Any]
-
-_FUNCTIONS: dict[str, Any] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "min": np.minimum, "max": np.maximum,
-    "div": lambda left, right: (left - np.fmod(left, right)) // right, "rem": np.fmod,
-    "floordiv": np.floor_divide, "mod": np.remainder,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-    "shl": np.left_shift, "shr": np.right_shift,
-    "neg": np.negative, "abs": np.abs, "not": np.invert,
-    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
-    "gt": np.greater, "ge": np.greater_equal,
-}  # fmt: skip
 
 
 class _Reach(NamedTuple):
@@ -137,8 +127,8 @@ class _Group:
             case ir.Id() if expr.kind == "local" or self._is_first:
                 place: _Values = self._local[expr.dim]
                 return np.zeros_like(place) if expr.kind == "group" else place
-            case ir.Unary() | ir.Binary() | ir.Compare() if expr.op in _FUNCTIONS:
-                return np.asarray(_FUNCTIONS[expr.op](*parts))
+            case ir.Unary() | ir.Binary() | ir.Compare() if expr.op in UFUNCS:
+                return np.asarray(UFUNCS[expr.op](*parts))
             case ir.Within():
                 return parts[0]
             case ir.Select():

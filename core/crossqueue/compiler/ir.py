@@ -262,6 +262,10 @@ class Routine:
         self.body = body
         self.result = result
 
+    def as_function(self) -> Function:
+        """Give its body as a kernel with no range and no arguments, for what takes a whole one."""
+        return Function(self.name, 0, None, False, 0, [], [], self.body)
+
 
 @immutable
 class Call:

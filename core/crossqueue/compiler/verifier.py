@@ -34,9 +34,7 @@ def verify(function: ir.Function, stage: str, *, low: bool, narrowed: bool = Fal
     whole = (Type.I64, Type.I32) if narrowed else (Type.I64,)
     _Verifier(stage, function, low, whole).body(function.body, ())
     for routine in routines(function.body):
-        verifier = _Verifier(
-            stage, ir.Function(routine.name, 0, None, False, 0, [], [], routine.body), low, whole
-        )
+        verifier = _Verifier(stage, routine.as_function(), low, whole)
         verifier.require(
             not any(isinstance(s, ir.Report) for s in walk(routine.body)), "a routine reports"
         )

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.traversal import operands
+from crossqueue.compiler.ufuncs import UFUNCS
 from crossqueue.debug import arithmetic, folding, groups, intrinsics, library
 from crossqueue.dtypes import as_dtype
 from crossqueue.errors import KernelError
@@ -25,16 +25,7 @@ _Meeting: TypeAlias = tuple[ir.Barrier | ir.Collective, Any, int]
 _Steps: TypeAlias = Generator[_Meeting, Any, str | None]
 """A run of statements, which gives the label that it leaves for, if any."""
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "neg": np.negative, "abs": np.abs, "not": np.invert, "sqrt": np.sqrt, "floor": np.floor,
-    "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint, "add": np.add, "sub": np.subtract,
-    "mul": np.multiply, "rem": np.fmod, "and": np.bitwise_and, "or": np.bitwise_or,
-    "xor": np.bitwise_xor, "shl": np.left_shift, "shr": np.right_shift, "min": np.minimum,
-    "max": np.maximum, "copysign": np.copysign, "mulhi": primitives.mulhi,
-    "div": lambda a, b: a / b if isinstance(a, np.floating) else (a - np.fmod(a, b)) // b,
-    "exchange": lambda old, new: new,
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-}  # fmt: skip
+_OPERATIONS = UFUNCS | {"mulhi": primitives.mulhi, "exchange": lambda old, new: new}
 
 
 def run(

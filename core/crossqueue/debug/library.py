@@ -164,9 +164,7 @@ def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
 def _range(*bounds: Any) -> Any:
     """Count by the bounds' own values, though what is yielded wraps as any int does."""
     numbers = range(*bounds)
-    if all(-(2**63) <= end < 2**63 for end in (numbers.start, numbers.stop)):
-        return numbers
-    return _Wrapped(numbers)
+    return _Wrapped(numbers) if is_vast(numbers.start) or is_vast(numbers.stop) else numbers
 
 
 class _Wrapped:

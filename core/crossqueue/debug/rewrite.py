@@ -1,9 +1,8 @@
 """From a kernel's source to a Python function that computes as compiled code does.
 
 Lines and names stay as the author wrote them, so tracebacks and debuggers show the source. What
-changes: operators, indexing and known functions become calls into this package, and a
-function that waits for other work-items
-becomes a generator. As in the compiler, each call of a helper gets its own copy of it.
+changes: operators, indexing and known functions become calls into this package, and a function that
+waits for other work-items becomes a generator. Each call of a helper gets its own copy of it.
 """
 
 import ast

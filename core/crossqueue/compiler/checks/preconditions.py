@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crossqueue.compiler import ir
+from crossqueue.compiler.builder import wrapped
 from crossqueue.compiler.checks import polynomials
 from crossqueue.compiler.checks.polynomials import Key, Polynomial
 from crossqueue.compiler.compiled import Step
-from crossqueue.compiler.ranges import LIMITS
 
 MAX_STEPS = 512
 _MAX_CONDITIONS = 48
@@ -35,8 +35,7 @@ class Preconditions:
 
     def slot(self, index: int, type: ir.Type) -> int:
         """Give the unknown for an argument slot."""
-        low, high = LIMITS[type]
-        value = None if self._slots is None else (self._slots[index] - low) % (high - low + 1) + low
+        value = None if self._slots is None else int(wrapped(type, self._slots[index]).value)
         return self._define(("slot", index, type), _in_int64(value))
 
     def derived(self, op: str, left: Polynomial, right: Polynomial) -> int:

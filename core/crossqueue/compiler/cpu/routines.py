@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import Analysis
@@ -55,10 +56,8 @@ class Routines:
             for var, memory in zip(routine.parameters, inputs, strict=True)
         ]
         body += *routine.body, ir.Store(output, ZERO, routine.result)
-        function, survey = (
-            ir.Function(routine.name, 0, None, False, 0, memories, [], body),
-            CpuFacts(body),
-        )
+        function = replace(routine.as_function(), memories=memories, body=body)
+        survey = CpuFacts(body)
         out = Lanes(self._out.module, self._out.machine, width, survey.mask_bits)
         call = Routines(out, self._effort, self._defined).call
         writer = Body(out, function, survey, Analysis(function, {}), self._effort, _no_place, call)

@@ -18,6 +18,7 @@ from crossqueue.compiler.frontend import (
 from crossqueue.compiler.frontend.conversion import hold, index, make_tuple, scalar, whole
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.expressions import call_arguments, evaluate, spread
+from crossqueue.compiler.frontend.hiding import fits_a_slot
 from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
@@ -112,9 +113,7 @@ def _may_pass_int64(unit: Unit, value: Value) -> bool:
     if isinstance(value, Scalar):
         return value.kind.is_integer and not unit.fits(value.real, I64)
     return (
-        isinstance(value, Literal)
-        and value.kind.is_integer
-        and not -(2**63) <= int(value.present) < 2**63
+        isinstance(value, Literal) and value.kind.is_integer and not fits_a_slot(int(value.present))
     )
 
 

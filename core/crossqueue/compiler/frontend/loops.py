@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.builder import I64, negation
@@ -186,8 +186,7 @@ class _Repetition:
         unit = self._unit
 
         def widened(case: Value) -> Value:
-            is_weak = isinstance(case, Scalar | Literal) and _is_python_real(case)
-            return convert(unit, case, kinds.FLOAT32) if is_weak else case  # type: ignore[arg-type]
+            return convert(unit, case, kinds.FLOAT32) if _is_python_real(case) else case
 
         self._entry[name] = hold(unit, lift(unit, widened, self._entry[name]))
 
@@ -257,7 +256,7 @@ class _Repetition:
         return ended
 
 
-def _is_python_real(value: Value) -> bool:
+def _is_python_real(value: Value) -> TypeGuard[Scalar | Literal]:
     return isinstance(value, Scalar | Literal) and value.kind.weak and not value.kind.is_complex
 
 

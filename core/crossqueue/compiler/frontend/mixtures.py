@@ -77,14 +77,10 @@ def pattern(values: Sequence[Plain]) -> Plain | Mixed | None:
         groups.setdefault(kind, {}).setdefault(_name(value), value)
     statics = list(groups.pop(None, {}).values())
     if not groups:
+        if any(map(is_none, statics)):
+            return None
         others = tuple(Case(HOLES[BOOL], each) for each in statics[1:])
-        return (
-            None
-            if any(map(is_none, statics))
-            else Mixed(statics[0], others)
-            if others
-            else statics[0]
-        )
+        return Mixed(statics[0], others) if others else statics[0]
     if not all(map(is_none, statics)):
         return None
     main = max((kind for kind in groups if kind), key=_precedence)

@@ -103,7 +103,7 @@ class Frame:
 
     def for_routine(self, routine: ir.Routine) -> Frame:
         """Begin another function of the same module."""
-        function = ir.Function(routine.name, 0, None, False, 0, [], [], routine.body)
+        function = routine.as_function()
         frame = Frame(self.dialect, function, GpuFacts(function), self.geometry)
         frame.out, frame.routines = Builder(self.out.module), self.routines
         return frame

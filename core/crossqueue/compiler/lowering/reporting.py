@@ -61,6 +61,10 @@ class Reporting:
     def _is_well(self) -> ir.Expr:
         return ir.Compare("eq", self._site, zero(Type.I32))
 
+    @property
+    def _has_failed(self) -> ir.Expr:
+        return ir.Compare("ne", self._site, zero(Type.I32))
+
     def _number(self, site: ir.Site) -> int:
         return self._sites.setdefault(id(site), (len(self._sites) + 1, site))[0]
 
@@ -141,20 +145,17 @@ class Reporting:
         if not self.goes_on:
             return [], []
         out, leave = self._out, ir.Exit(loop.label)
-        has_failed = ir.Compare("ne", self._site, zero(Type.I32))
         meetings = list(filter(synchronises, walk(loop.body)))
         if not meetings:
-            return [], [ir.If(has_failed, [leave], rare=True)]
+            return [], [ir.If(self._has_failed, [leave], rare=True)]
         turns, vote = out.variable(Type.U32, "turns"), out.variable(Type.BOOL, "vote")
-        poll = ir.Collective(vote, "reduce", has_failed, "max")
+        poll = ir.Collective(vote, "reduce", self._has_failed, "max")
         if all(isinstance(m, ir.Collective) and m.kind.startswith("subgroup") for m in meetings):
-            poll = ir.Collective(vote, "subgroup_any", has_failed)
+            poll = ir.Collective(vote, "subgroup_any", self._has_failed)
         is_due = ir.Compare("eq", turns, ir.Const(Type.U32, _TURNS_BETWEEN_VOTES))
         restart = ir.Assign(turns, zero(Type.U32))
         count = ir.Assign(turns, ir.Binary(Type.U32, "add", turns, ir.Const(Type.U32, 1)))
-        voting = ir.If(
-            is_due, [ir.Assign(turns, zero(Type.U32)), poll, ir.If(vote, [leave])], rare=True
-        )
+        voting = ir.If(is_due, [replace(restart), poll, ir.If(vote, [leave])], rare=True)
         return [restart], [count, voting]
 
     def finish(self, body: list[ir.Stmt]) -> tuple[list[ir.Stmt], reports.Sites]:
@@ -176,8 +177,7 @@ class Reporting:
         earlier, one = out.variable(I64, "earlier"), ir.Const(I64, 1)
         claim = ir.Atomic(earlier, "exchange", SHARED, ir.Const(I64, reports.CLAIM), one)
         writing: list[ir.Stmt] = [claim, ir.If(ir.Compare("eq", earlier, ZERO), stores)]
-        has_failed = ir.Compare("ne", self._site, zero(Type.I32))
-        body = [ir.Block(self._label, body), ir.If(has_failed, writing, rare=True)]
+        body = [ir.Block(self._label, body), ir.If(self._has_failed, writing, rare=True)]
         return body, reports.Sites(function.name, function.ndim, sites, len(record), self._prints)
 
 

@@ -119,8 +119,7 @@ class _Lowering:
                 else replace(expr, freedom="")
             )
         if routine not in self._lowered:
-            alone = ir.Function(routine.name, 0, None, False, 0, [], [], routine.body)
-            inner = _Lowering(alone, self._target, self._routines, self._lowered)
+            inner = _Lowering(routine.as_function(), self._target, self._routines, self._lowered)
             body = routine.body if self._routines.is_own(routine) else inner.body(routine.body)
             name = f"{routine.name}_{len(self._lowered)}"
             self._lowered[routine] = ir.Routine(name, routine.parameters, body, routine.result)
