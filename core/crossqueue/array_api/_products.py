@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from crossqueue.array_api import _manipulation, _matmul_kernels, _types
+from crossqueue.array_api import _blas, _manipulation, _matmul_kernels, _types
 from crossqueue.array_api._maps import assign, converted
 from crossqueue.array_api._operands import (
     Shape,
@@ -52,6 +52,8 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     terms = out.size * a.shape[-1]
     if not terms:
         assign(result, 0)
+        return result
+    if routines.has_native(queue, "matmul") and _blas.multiply(queue, out, a, b):
         return result
     call = routines.Call("matmul", (a, b), (out,), {})
     is_brief = terms <= _BRIEF_TERMS and a.nbytes + b.nbytes + out.nbytes <= _BRIEF_BYTES

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from crossqueue.array_api import _lapack
 from crossqueue.array_api._maps import assign, converted
 from crossqueue.array_api._operands import (
     Shape,
@@ -200,8 +201,11 @@ def _solved(
     outputs = tuple([queue.empty(to, kind[dtype] if kind else dtype) for to, kind in results])
     if not (operands[0].size and operands[-1].size):
         _set_without_routine(name, outputs)
-    elif not routines.solve(queue, routines.Call(name, tuple(operands), outputs, options)):
-        if failure := _FAILURES.get(name, _DIVERGED):
+    else:
+        call = routines.Call(name, tuple(operands), outputs, options)
+        succeeded = _lapack.solve(queue, call)
+        succeeded = routines.solve(queue, call) if succeeded is None else succeeded
+        if not succeeded and (failure := _FAILURES.get(name, _DIVERGED)):
             which = "the matrix" if len(shape) == 2 else "a matrix in the stack"
             raise LinAlgError(f"{name}: {which} of shape {shape} {failure}")
     if given == dtype or given.kind in "biu":

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from crossqueue.array_api import _elementwise, _manipulation
+from crossqueue.array_api import _elementwise, _fourier, _manipulation
 from crossqueue.array_api._maps import assign, converted
 from crossqueue.array_api._operands import (
     Axes,
@@ -199,7 +199,12 @@ def _transform(
     )
     if not axes:
         return converted(array, COMPLEX[working])
-    source, out = _fitted(array, *sides[inverse]), queue.empty(*sides[not inverse])
+    source = _fitted(array, *sides[inverse])
+    if source.size and routines.has_native(queue, "fft"):
+        extents = {axis: space[axis] for axis in axes}
+        if (made := _fourier.transformed(source, extents, norm, real, inverse)) is not None:
+            return made
+    out = queue.empty(*sides[not inverse])
     if out.size:
         options = {"axes": axes, "inverse": inverse, "norm": norm}
         call = routines.Call("fft", (source,), (out,), options)

@@ -1,44 +1,57 @@
 """A vendor's matrix product, solvers and FFT, as the hook `get_routines` gives them.
 
-A routine's operands are its inputs and then its outputs. The core allocates the outputs, in C
-order. Inputs have any strides, and must not be written. No operand is empty.
+A `Routine` is a thin binding to one of a device's libraries. The core gives it the layouts that
+such libraries take, and builds the rest, such as `inv` and `det`, on it. No operand is empty, and
+each is aligned to its elements. A star marks what may be overwritten, and must be for a result.
 
-| name | inputs | outputs | options |
-|---|---|---|---|
-| matmul | (m, k), (k, n) | (m, n) | |
-| solve | (m, m), (m, n) | (m, n) | |
-| inv | (m, m) | (m, m) | |
-| cholesky | (m, m) | (m, m), with zeros in the other triangle | `upper`: the one read and given |
-| det | (m, m) | () | |
-| slogdet | (m, m) | sign (), logarithm () | |
-| eigh | (m, m), of which the lower triangle is read | rising values (m), vectors (m, m) | |
-| eig | (m, m) | complex values (m), complex vectors (m, m) | |
-| svd | (m, n) | U, falling S, Vh, whose shapes say whether they are reduced | |
-| qr | (m, n) | Q, R, likewise | |
-| eigvalsh, eigvals, svdvals | as for eigh, eig and svd | the values alone | |
-| fft | any shape | the same shape | `axes`, `inverse`, and NumPy's `norm` |
+| name | operands | options |
+|---|---|---|
+| matmul | (m, k), (k, n), (m, n)* | |
+| fft | source, result* | `lengths`, `inverse` |
+| gesv | LU (n, n)*, int32 pivots from 1 (n)*, and unless it only factorises, the solution (n, r)* | |
+| potrf | (n, n)*, of which the lower triangle is read and written | |
+| heev | vectors (n, n)*, of which the lower triangle is read, rising values (n)* | `vectors` |
+| geev | (n, n)*, complex values (n)*, and if wanted, right vectors as LAPACK packs them (n, n)* | |
+| gesvd | (m, n)* with m >= n, falling values (n)*, and if wanted, U (m, n or m)*, Vh (n, n)* | |
+| geqrf | (m, n)*, the reflectors' factors (k)* | |
+| ungqr | reflectors that become Q (m, n)*, their factors (k)* | |
 
-Matrices are the last two axes, and all operands have the same axes before those. A stride there
-is 0 where an input is broadcast, and matmul's are merged, often to one. Inputs have one dtype: for
-all but matmul, one of float32, float64, complex64 and complex128. Where an FFT's input or output is
-real, that has the length n along `axes[-1]`, and the complex one n // 2 + 1.
+Each operand has one more axis, the first, which counts the problems. matmul's result is in C order.
+Its inputs' matrices have a stride of one element, and another that spans a row or a column. Their
+first stride is not negative.
+
+An FFT has one to three axes, and no scaling. Its operands are in C order, and aligned to a complex
+number. Where one is real, that has the `lengths`, and the other's last extent is n // 2 + 1. A real
+result's source is Hermitian, and may be overwritten.
+
+The others are LAPACK's, in float32, float64, complex64 or complex128. Their matrices are packed by
+columns. They have one more operand, the last: an int32 for each problem, LAPACK's `info`.
+
+A `HostRoutine` does a whole function of `NAMES`. It gets NumPy's arrays, with any strides and any
+stack of matrices: the inputs, and then the outputs that NumPy's function of that name has.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from crossqueue.dtypes import DType
 from crossqueue.plugin.drivers import Location, QueueDriver
 
-__all__ = ["NAMES", "HostRoutine", "Layout", "Operand", "Routine"]
+__all__ = ["NAMES", "HostRoutine", "Layout", "Routine", "Work"]
 
-NAMES = (
-    *("matmul", "solve", "inv", "cholesky", "det", "slogdet"),
-    *("eigh", "eigvalsh", "eig", "eigvals", "svd", "svdvals", "qr", "fft"),
-)
+NAMES = {
+    "matmul": "matmul",
+    **dict.fromkeys(("solve", "inv", "det", "slogdet"), "gesv"),
+    "cholesky": "potrf",
+    **dict.fromkeys(("eigh", "eigvalsh"), "heev"),
+    **dict.fromkeys(("eig", "eigvals"), "geev"),
+    **dict.fromkeys(("svd", "svdvals"), "gesvd"),
+    "qr": "geqrf",
+    "fft": "fft",
+}
+"""The namespace's functions, each with the `Routine` that it begins with."""
 
 
 class Layout(Protocol):
@@ -52,39 +65,25 @@ class Layout(Protocol):
     def dtype(self) -> DType: ...
 
 
-class Operand(NamedTuple):
-    """An operand, with the place of its first element."""
+class Work(NamedTuple):
+    """One call of a routine. The core keeps it until it has ended, and a graph as long as itself."""
 
-    location: Location
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: DType
+    scratch_bytes: int
+    enqueue: Callable[[QueueDriver, Sequence[Location]], None]
+    """Takes the places of the operands and then of the scratch, as a native command's function.
 
-
-class Routine(ABC):
-    """A routine that works on a native queue, as cuBLAS's, cuSOLVER's and cuFFT's do.
-
-    All but matmul and fft have one more output, the last: an int32 for each matrix. It starts as 0,
-    and anything else says that the matrix is singular, is not positive definite, or did not
-    converge. A determinant's is ignored.
+    It is called on any thread, with the context current, and the queue may be capturing. A device
+    without the feature "native_stream" must have done the work by the return.
     """
+
+
+class Routine(NamedTuple):
+    """A routine that works on a native queue, as cuBLAS's, cuSOLVER's and cuFFT's do."""
 
     library: str
     """What `crossqueue ls --verbose` calls it."""
-
-    @abstractmethod
-    def scratch_bytes(self, operands: Sequence[Layout], **options: Any) -> int | None:
-        """Say how much memory a call needs, or decline it with None. The context is current."""
-
-    @abstractmethod
-    def enqueue(
-        self, queue: QueueDriver, operands: Sequence[Operand], scratch: Location, **options: Any
-    ) -> None:
-        """Do as a native command's function does, on any thread, with the context current.
-
-        The queue may be another at each call, and may be capturing. A device without the feature
-        "native_stream" must have done the work by the return.
-        """
+    prepare: Callable[..., Work | None]
+    """Takes a sequence of `Layout` and the options. None leaves the call to the default."""
 
 
 class HostRoutine(NamedTuple):

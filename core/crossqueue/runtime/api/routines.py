@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossqueue.errors import UnsupportedError
+from crossqueue.errors import OutOfMemoryError, UnsupportedError
 from crossqueue.plugin.numpy_routines import ROUTINES
-from crossqueue.plugin.routines import NAMES, HostRoutine, Operand, Routine
+from crossqueue.plugin.routines import NAMES, HostRoutine, Routine
 from crossqueue.runtime._native import (
     Marked,
     Mode,
@@ -60,42 +60,71 @@ def routines_of(context: DeviceContext) -> Mapping[str, Routine | HostRoutine]:
 
 
 def providers(routines: Mapping[str, Routine | HostRoutine]) -> dict[str, str]:
-    """Say what does the work of each routine."""
+    """Say what does the work of each function."""
+    found = {name: routines.get(name) or routines.get(first) for name, first in NAMES.items()}
     defaults = dict.fromkeys(NAMES, "NumPy, through the host") | {"matmul": "a portable kernel"}
-    return defaults | {name: routine.library for name, routine in routines.items()}
+    return defaults | {name: routine.library for name, routine in found.items() if routine}
+
+
+def has_native(queue: Queue, name: str) -> bool:
+    """Say whether the plugin has a `Routine` that the queue can take now."""
+    context = queue._device_context
+    is_native = isinstance(routines_of(context).get(name), Routine)
+    return is_native and (context.streams or not _is_recording(queue))
+
+
+def enqueue(queue: Queue, call: Call) -> bool:
+    """Give a `Routine` its native command, or False if it declines. Outputs are read too."""
+    context = queue._device_context
+    routine, operands = routines_of(context).get(call.name), call.inputs + call.outputs
+    if not isinstance(routine, Routine):
+        return False
+    try:
+        work = routine.prepare(operands, **call.options)
+    except OutOfMemoryError:  # A library's own memory does not come from the pool.
+        context.pool.make_room()
+        work = routine.prepare(operands, **call.options)
+    if work is None:
+        return False
+
+    def command(handle: InteropHandle, *arrays: Array) -> None:
+        work.enqueue(handle._open_queue().driver, [location(each, context) for each in arrays])
+
+    outputs = (*call.outputs, queue.empty(work.scratch_bytes, np.uint8))
+    _run(queue.native_command, command, call._replace(outputs=outputs), _READ | _WRITE)
+    return True
+
+
+def is_aligned(array: Array, nbytes: int) -> bool:
+    """Say whether an array begins at a multiple of so many bytes."""
+    return (array._storage.handle + array._offset) % nbytes == 0
 
 
 def submit(queue: Queue, call: Call, *, is_brief: bool, has_kernel: bool = False) -> bool:
-    """Have a routine run in its turn, unless the caller's own kernel is to: then give False."""
+    """Have the host do a function in its turn, unless the caller's kernel is to: give False then."""
     routine = _chosen(queue, call)
-    if isinstance(routine, HostRoutine):
-        if is_brief and _take_turn(queue, call, _PATIENCE):
-            _call_in_place(routine.function, call)
-            return True
-        if has_kernel and _is_recording(queue):
-            return False
-    elif routine is not None and _enqueue(queue, routine, call):
+    if routine is not None and is_brief and _take_turn(queue, call, _PATIENCE):
+        _call_in_place(routine.function, call)
         return True
-    elif has_kernel:
+    if has_kernel and (routine is None or _is_recording(queue)):
         return False
-    _as_task(queue, _function(routine, call), call)
+    _as_task(queue, (routine or ROUTINES[call.name]).function, call)
     return True
 
 
 def solve(queue: Queue, call: Call) -> bool:
-    """Run a solver, wait for it, and say whether it succeeded with every matrix."""
+    """Have the host run a solver, wait for it, and say whether it succeeded with every matrix."""
     routine = _chosen(queue, call)
-    if isinstance(routine, HostRoutine) and _take_turn(queue, call, None):
+    if routine is not None and _take_turn(queue, call, None):
         try:
             _call_in_place(routine.function, call)
         except np.linalg.LinAlgError:
             return False
         return True
-    status = queue.zeros(call.inputs[0].shape[:-2], np.int32)
+    status, function = queue.zeros((), np.int32), (routine or ROUTINES[call.name]).function
     call = call._replace(outputs=(*call.outputs, status))
-    if not (isinstance(routine, Routine) and _enqueue(queue, routine, call)):
-        _as_task(queue, functools.partial(_with_status, _function(routine, call)), call)
-    return not status.numpy().any()
+    _as_task(queue, functools.partial(_with_status, function), call)
+    return not status.numpy()
 
 
 def distinct(array: Array) -> Array:
@@ -104,15 +133,11 @@ def distinct(array: Array) -> Array:
     return array._restrided(tuple(n if step else 1 for n, step in steps), array.strides)
 
 
-def _chosen(queue: Queue, call: Call) -> Routine | HostRoutine | None:
+def _chosen(queue: Queue, call: Call) -> HostRoutine | None:
     routine = routines_of(queue._device_context).get(call.name)
-    if isinstance(routine, HostRoutine) and routine.accepts is not None:
-        return routine if routine.accepts(call.inputs + call.outputs) else None
-    return routine
-
-
-def _function(routine: Routine | HostRoutine | None, call: Call) -> Callable[..., object]:
-    return (routine if isinstance(routine, HostRoutine) else ROUTINES[call.name]).function
+    if not isinstance(routine, HostRoutine):
+        return None
+    return routine if not routine.accepts or routine.accepts(call.inputs + call.outputs) else None
 
 
 def _is_recording(queue: Queue) -> bool:
@@ -179,39 +204,17 @@ def _as_task(queue: Queue, function: Callable[..., object], call: Call) -> None:
             if not on_host(out):
                 transfers.write(out, result)
 
-    _run(queue.host_task, task, call)
+    _run(queue.host_task, task, call, _WRITE)
 
 
 def _fetched(array: Array) -> Any:
     return np.broadcast_to(transfers.read(distinct(array), copy=False), array.shape)
 
 
-def _enqueue(queue: Queue, routine: Routine, call: Call) -> bool:
-    """Give a routine its native command, or False if it declines."""
-    context, options = queue._device_context, call.options
-    if not context.streams and _is_recording(queue):
-        return False
-    with context.driver.current():
-        nbytes = routine.scratch_bytes(call.inputs + call.outputs, **options)
-    if nbytes is None:
-        return False
-
-    def command(handle: InteropHandle, *arrays: Array) -> None:
-        *operands, scratch = [
-            Operand(location(each, context), each.shape, each.strides, each.dtype)
-            for each in arrays
-        ]
-        routine.enqueue(handle._open_queue().driver, operands, scratch.location, **options)
-
-    outputs = (*call.outputs, queue.empty(nbytes, np.uint8))
-    _run(queue.native_command, command, call._replace(outputs=outputs))
-    return True
-
-
-def _run(submit: Callable[..., Any], function: Callable[..., None], call: Call) -> None:
+def _run(submit: Callable[..., Any], function: Callable[..., None], call: Call, mode: int) -> None:
     function.__name__ = call.name
     reads = [Marked(array, _READ) for array in call.inputs]
-    event = submit(function, *reads, *[Marked(array, _WRITE) for array in call.outputs])
+    event = submit(function, *reads, *[Marked(array, mode) for array in call.outputs])
     # NumPy would not wait before it changed an input that it holds too.
     if event._submission.state != State.RECORDED:
         if any(array._shared_with_host for array in call.inputs):

@@ -80,8 +80,7 @@ class Pool(PoolBase):
         try:
             return self._new_block(rounded, kind, size_class)
         except OutOfMemoryError:
-            self.retire(True)
-            self.trim()
+            self.make_room()
         try:
             return self._new_block(max(nbytes, 1), kind, _ODD_SIZE)
         except OutOfMemoryError as error:
@@ -90,6 +89,11 @@ class Pool(PoolBase):
                 f"has {self._device.info.memory_bytes:,} in all): drop arrays that are no longer "
                 "needed"
             ) from error
+
+    def make_room(self) -> None:
+        """Wait for the commands that hold dropped memory, and give all idle memory back."""
+        self.retire(True)
+        self.trim()
 
     def became_overfull(self) -> None:
         self.overfull = True

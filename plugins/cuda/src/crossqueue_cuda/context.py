@@ -1,12 +1,14 @@
 """The primary context, which other libraries share, and contexts that users made."""
 
+import importlib.util
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from cuda.bindings import driver
 
 from crossqueue.plugin import DeviceDriver, DriverError, ProgramDriver
+from crossqueue.plugin.routines import Routine
 from crossqueue.plugin.streams import StreamContext, StreamQueue
 from crossqueue_cuda.api import CudaApi, call
 from crossqueue_cuda.program import CudaProgram, build_image
@@ -28,6 +30,7 @@ class CudaContext(StreamContext):
         self._witness: tuple[int, int] | None = None
         """Its address, and its allocation's number."""
         self._lock = threading.Lock()
+        self._closers: list[Callable[[], None]] = []
 
     def outside_capture(self) -> AbstractContextManager[object]:
         if self._witness is None:
@@ -52,9 +55,23 @@ class CudaContext(StreamContext):
         image = build_image(code, language, options, self._capability)
         return CudaProgram(self, self.load_module(image.binary).handle, image.ptx)
 
+    def routines(self) -> Mapping[str, Routine]:
+        if importlib.util.find_spec("nvmath") is None:
+            return {}
+        from crossqueue_cuda.libraries.catalogue import Catalogue
+
+        catalogue = Catalogue(self)
+        self._closers.append(catalogue.close)
+        return catalogue
+
+    def _close_libraries(self) -> None:
+        while self._closers:
+            self._closers.pop()()
+
     def release(self, owned: bool) -> None:
         if not self.is_alive():
             return
+        self._close_libraries()
         if owned:
             call(driver.cuCtxDestroy, self.handle)
         elif self._witness is not None:
@@ -71,4 +88,5 @@ class PrimaryContext(CudaContext):
         super().__init__(api, device, capability, handle)
 
     def release(self, owned: bool) -> None:
+        self._close_libraries()
         call(driver.cuDevicePrimaryCtxRelease, self.device.handle)

@@ -1,7 +1,14 @@
 """The entry point. NVIDIA's libraries are imported only once they are needed."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 from crossqueue.plugin import BackendInfo, Target, hookimpl
 from crossqueue.plugin.streams import StreamPlatform, StreamPlugin
+
+if TYPE_CHECKING:
+    from crossqueue.plugin.routines import Routine
+    from crossqueue_cuda.context import CudaContext
 
 
 class CudaPlugin(StreamPlugin):
@@ -23,6 +30,10 @@ class CudaPlugin(StreamPlugin):
         from crossqueue_cuda.target import PtxTarget
 
         return PtxTarget() if arch is None else PtxTarget(arch)
+
+    @hookimpl
+    def get_routines(self, context: "CudaContext") -> "Mapping[str, Routine]":
+        return context.routines()
 
     def open_platform(self) -> StreamPlatform:
         from crossqueue_cuda.device import CudaPlatform

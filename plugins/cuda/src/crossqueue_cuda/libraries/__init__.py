@@ -1,0 +1,1 @@
+"""cuBLAS, cuSOLVER and cuFFT as routines, through NVIDIA's `nvmath.bindings`."""
