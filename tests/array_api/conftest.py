@@ -1,4 +1,4 @@
-"""A simulated library for the host, which holds the core to the layouts that routines are promised."""
+"""A simulated library for the host, which holds the core to the layouts that it promises."""
 
 import ctypes
 import math
@@ -56,14 +56,6 @@ def heev(a, values, *, vectors):
     a[...] = found if vectors else np.nan
 
 
-def geev(a, values, vectors=None):
-    *parts, _, right, info = lapack("geev", a)(a)
-    values[...], a[...] = parts[0] + 1j * sum(parts[1:]), np.nan
-    if vectors is not None:
-        vectors[...] = right
-    return info
-
-
 def gesvd(a, values, u=None, vh=None):
     assert a.shape[0] >= a.shape[1]
     left, values[...], right = np.linalg.svd(a)
@@ -112,8 +104,8 @@ def library(queue, monkeypatch):
     found = dict(routines.routines_of(queue._device_context))
     if queue.backend == "host":
         found = {each.__name__: as_routine(each) for each in (matmul, fft)}
-        for each in (gesv, potrf, heev, geev, gesvd, geqrf, ungqr):
+        for each in (gesv, potrf, heev, gesvd, geqrf, ungqr):
             found[each.__name__] = as_routine(for_each_matrix(each))
-    assert len(found) == 9, "install crossqueue-cuda[libraries]"
+    assert len(found) == 8, "install crossqueue-cuda[libraries]"
     monkeypatch.setitem(routines._given, queue._device_context, found)
     return found

@@ -97,18 +97,6 @@ def test_square_matrices(queue, only_routines, dtype, shape):
 
 
 @pytest.mark.parametrize("dtype", LAPACK_TYPES)
-@pytest.mark.parametrize("shape", [(1, 1), (2, 6, 6)])
-def test_general_eigenvectors(queue, only_routines, dtype, shape):
-    a = random(shape, dtype)
-    values, vectors = map(np.asarray, xp.linalg.eig(queue.array(a)))
-    assert_close(a @ vectors, vectors * values[..., None, :])
-    assert_close(np.linalg.norm(vectors, axis=-2), np.ones(shape[:-1]))
-    for found in (values, xp.linalg.eigvals(queue.array(a)).numpy()):
-        distances = abs(found[..., None] - np.linalg.eigvals(a)[..., None, :])
-        assert_close(distances.min(-2), np.zeros(shape[:-1]))
-
-
-@pytest.mark.parametrize("dtype", LAPACK_TYPES)
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5), (2, 7, 2), (4, 4), (1, 3), (3, 1)])
 def test_oblong_matrices(queue, only_routines, dtype, shape):
     a, k = random(shape, dtype), min(shape[-2:])

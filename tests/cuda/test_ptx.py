@@ -349,6 +349,20 @@ def test_a_groups_runs_of_neighbours_move_16_bytes_at_a_time():
     assert accesses(ptx, "ld").count(16) == accesses(ptx, "st").count(16) == len(example["ROWS"])
 
 
+@xq.kernel(unchecked=True)
+def sum_runs(item, out, x, gap: xq.Const):
+    row, total = item.group_id(0), np.float32(0)
+    for first in range(item.local_id(0) * gap, x.shape[1] - 3, 64 * gap):
+        total += x[row, first] + x[row, first + 1] + x[row, first + 2] + x[row, first + 3]
+    out[item.global_id(0)] = total
+
+
+@pytest.mark.parametrize(("gap", "widths"), [(4, {16}), (6, {8}), (5, {4})])
+def test_a_loops_runs_are_loaded_as_widely_as_they_are_aligned(gap, widths):
+    ptx = compiled(xq.NDRange(128, 64), sum_runs, zeros(128), zeros((2, 4096)), gap)
+    assert set(accesses(ptx, "ld")) == widths
+
+
 @xq.kernel
 def hoard(item, x, private: xq.Const, local: xq.Const):
     own, shared = xq.private_array(private, np.float32), xq.local_array(local, np.float32)

@@ -32,6 +32,7 @@ def check_each_library(queue, scale=1):
 
 def test_the_libraries_are_there(queue):
     found = routines.providers(routines.routines_of(queue._device_context))
+    assert found.pop("eig") == found.pop("eigvals") == "NumPy, through the host"
     assert set(found.values()) == {"cuBLAS", "cuSOLVER", "cuFFT"}
 
 
@@ -65,6 +66,9 @@ def test_a_product_and_a_transform_wait_on_their_own_stream(device, gate):
 def test_a_graph_keeps_its_plan(queue):
     a = random(3, 1009)
     x = queue.zeros(a.shape, "float32")
+    with pytest.raises(xq.DriverError, match="that shape once beforehand"), queue.record():
+        xp.fft.rfft(x)
+    xp.fft.irfft(xp.fft.rfft(x), n=1009)
     with queue.record() as graph:
         back = xp.fft.irfft(xp.fft.rfft(x), n=1009) @ x.T
     for n in range(2, 72):
@@ -75,6 +79,22 @@ def test_a_graph_keeps_its_plan(queue):
     assert_close(back, a @ a.T)
     plans = routines.routines_of(queue._device_context)._libraries["cuFFT"]._made
     assert 32 < len(plans) < 40
+
+
+def test_a_librarys_first_use_may_be_recorded(run_script):
+    run_script(
+        """
+        import crossqueue as xq
+        import crossqueue.array_api as xp
+
+        q = xq.Queue("cuda")
+        x = q.full((64, 64), 1, "float32")
+        with q.record() as graph:
+            y = xp.fft.rfft(x @ x)
+        graph.launch()
+        assert y[0, :2].tolist() == [4096, 0]
+        """
+    )
 
 
 def test_stacks_longer_than_a_batch(queue):

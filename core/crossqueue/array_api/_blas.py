@@ -15,7 +15,7 @@ _FEW_CALLS = 8
 
 
 def multiply(queue: Queue, out: Array, a: Array, b: Array) -> bool:
-    """Set `out` to the products of two stacks whose axes are merged, unless the routine declines."""
+    """Set `out` to the products of two merged stacks, unless the routine declines."""
     if out.dtype.kind in "biu":
         return False
     a, b = _legible(a), _legible(b)

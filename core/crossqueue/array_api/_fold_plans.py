@@ -6,7 +6,6 @@ is folded by single work-items, whose neighbours read the neighbouring elements.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -16,7 +15,7 @@ from crossqueue.array_api._operands import Shape
 from crossqueue.compiler.signature import MAX_RANK
 from crossqueue.language.kernel import Kernel
 from crossqueue.language.launching import NDRange
-from crossqueue.runtime.api.platform import Device
+from crossqueue.runtime.resources.inventory import DeviceRecord
 
 MIN_SHARE = 32
 """An axis is not cut so that work-items get fewer elements."""
@@ -46,6 +45,9 @@ class Pass(NamedTuple):
     out_shape: Shape
     out_strides: Shape
     """In elements."""
+    batch: int = 1
+    has_runs: bool = False
+    """A lane's batch is of neighbours, which it can load as one."""
 
 
 class _Axis(NamedTuple):
@@ -68,7 +70,7 @@ _Planned: TypeAlias = tuple[Pass, list[_Axis]]
 class _Work(NamedTuple):
     """What a plan depends on, besides the layout."""
 
-    device: Device
+    device: DeviceRecord
     has_positions: bool
     numbers: int
     """How many a state has."""
@@ -76,7 +78,6 @@ class _Work(NamedTuple):
     """The widest element that is loaded or folded."""
 
 
-@functools.lru_cache(maxsize=1024)
 def plan(shape: Shape, strides: tuple[Shape, ...], folded: Shape, *traits: Any) -> tuple[Pass, ...]:
     """Plan the folding of some axes of arrays that have one shape, into a result in C order."""
     work = _Work(*traits)
@@ -121,11 +122,13 @@ def _next_pass(axes: list[_Axis], unit: _Axis, work: _Work) -> _Planned:
     if not folded:
         return _pass(kernels.fold_singles, axes or [unit], axes or [unit], 1)
     device, last = work.device, axes[-1]
-    if device.type == "cpu":
+    if device.info.type == "cpu":
         share, min_row = MAX_SHARE, CPU_MIN_ROWS[work.numbers > 1]
     else:
-        even = _count(axes) // (device.compute_units * GPU_ITEMS_PER_UNIT)
+        even = _count(axes) // (device.info.compute_units * GPU_ITEMS_PER_UNIT)
         share, min_row = min(_power_of_two(max(even, MIN_SHARE)), MAX_SHARE), GPU_MIN_ROW
+        if len(folded) == 1 and _is_cached(axes, folded[0], device):
+            return _rows_pass([axis for axis in axes if axis.out], folded[0], share, work)
     if not last.out and (last.extent >= min_row or len(axes) == 1):
         return _rows_pass(axes[:-1] or [unit], last, share, work)
     longest = max(folded, key=lambda axis: axis.extent)
@@ -142,17 +145,38 @@ def _next_pass(axes: list[_Axis], unit: _Axis, work: _Work) -> _Planned:
     return _pass(kernels.fold_columns, [*outer, longest, inner], left, share)
 
 
+def _is_cached(axes: Sequence[_Axis], row: _Axis, device: DeviceRecord) -> bool:
+    """Say whether many rows share all that varies along one, as distances to a few points do."""
+    others = [axis for axis in axes if axis is not row]
+    is_shared = not any(
+        a and b for x in others for a, b in zip(x.strides, row.strides, strict=True)
+    )
+    return is_shared and _count(others) >= device.info.compute_units * GPU_ITEMS_PER_UNIT // 4
+
+
 def _rows_pass(others: list[_Axis], row: _Axis, share: int, work: _Work) -> _Planned:
     """Give a row a whole work-group, or on a GPU part of a sub-group if the row is short."""
     lanes = items = _group_size(work)
-    if work.device.type == "cpu":
+    is_cpu = work.device.info.type == "cpu"
+    is_cached = not is_cpu and _is_cached(others, row, work.device)
+    if is_cpu:
         lanes = items = min(items, _power_of_two(max(row.extent, VECTOR // 2)))
+    elif is_cached:
+        lanes = 1
     elif row.extent < 4 * items:
-        lanes = _power_of_two(min(max(row.extent, GPU_MIN_ROW), work.device.subgroup_size, items))
+        wanted = max(row.extent // GPU_MIN_ROW, 1)
+        lanes = _power_of_two(min(wanted, work.device.target.subgroup_size, items))
+    elif row.extent > share * lanes:  # Smaller parts leave less of the device idle at the end.
+        share = max(share // 4, MIN_SHARE)
     rows, parts = items // lanes, -(-row.extent // (share * lanes))
     size = NDRange((-(-_count(others) // rows) * rows, parts * lanes), (rows, lanes))
     left = [*others, row._replace(extent=parts)]
-    return _pass(kernels.fold_rows, [*others, row], left, share, size)
+    step, states = _pass(kernels.fold_rows, [*others, row], left, share, size)
+    if not (is_cpu or is_cached or share % kernels.BATCH):
+        is_packed = all(0 <= stride <= work.itemsize for stride in row.strides)
+        has_runs = is_packed and (row.extent % kernels.BATCH == 0 or _count(others) == 1)
+        step = step._replace(batch=kernels.BATCH, has_runs=has_runs)
+    return step, states
 
 
 def _lanes_pass(
@@ -171,17 +195,17 @@ def _lanes_pass(
     return step, _states([*outer, tall._replace(extent=parts * repeats), narrow])
 
 
-def _column_share(device: Device, width: int, share: int) -> int:
+def _column_share(device: DeviceRecord, width: int, share: int) -> int:
     """A CPU walks down few rows of a wide array at a time, so that it can prefetch along each."""
-    if device.type != "cpu":
+    if device.info.type != "cpu":
         return share
     return min(MIN_SHARE * (4 if width <= 4 * VECTOR else 1), share)
 
 
 def _group_size(work: _Work) -> int:
     """On a CPU a group is one vector, so that it reads in order."""
-    size = VECTOR // (1 + (work.itemsize >= 8)) if work.device.type == "cpu" else GPU_GROUP
-    return _power_of_two(min(size, work.device.max_group_size))
+    size = VECTOR // (1 + (work.itemsize >= 8)) if work.device.info.type == "cpu" else GPU_GROUP
+    return _power_of_two(min(size, work.device.target.max_group_size))
 
 
 def _power_of_two(number: int) -> int:

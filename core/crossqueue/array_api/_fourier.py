@@ -66,7 +66,7 @@ def _along(x: Array, axes: list[int], lengths: Shape, real: bool, inverse: bool)
 
 
 def _stack(x: Array, rank: int) -> Array:
-    return x.reshape(-1, *x.shape[-rank:])
+    return _manipulation.reshape(x, (-1, *x.shape[-rank:]))
 
 
 def _make_hermitian(spectrum: Array, lengths: Shape) -> None:

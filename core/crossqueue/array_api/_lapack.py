@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from crossqueue.array_api import _creation, _elementwise, _statistics
+from crossqueue.array_api._manipulation import matrix_transpose
 from crossqueue.array_api._maps import apply, assign
 from crossqueue.array_api._operands import default_float, launch
 from crossqueue.language.kernel import func, kernel
@@ -16,7 +17,7 @@ from crossqueue.runtime.api import routines
 from crossqueue.runtime.api.array import Array
 from crossqueue.runtime.api.queue import Queue
 
-_ITERATIVE = ("heev", "geev", "gesvd")
+_ITERATIVE = ("heev", "gesvd")
 
 
 class _DeclinedError(Exception):
@@ -26,7 +27,7 @@ class _DeclinedError(Exception):
 def solve(queue: Queue, call: routines.Call) -> bool | None:
     """Do a function, wait, and say whether it succeeded. None leaves it to the host."""
     first, stack = NAMES[call.name], call.inputs[0].shape[:-2]
-    if not routines.has_native(queue, first):
+    if not (first and routines.has_native(queue, first)):
         return None
     # Libraries differ on NaN, and some never end, so NumPy decides.
     if first in _ITERATIVE and not _statistics.all(_elementwise.isfinite(call.inputs[0])):
@@ -40,13 +41,13 @@ def solve(queue: Queue, call: routines.Call) -> bool | None:
 
 
 def _by_columns(like: Array, count: int, rows: int, columns: int) -> Array:
-    return like.queue.empty((count, columns, rows), like.dtype).mT
+    return matrix_transpose(like.queue.empty((count, columns, rows), like.dtype))
 
 
 def _copied(x: Array) -> Array:
     """Give a stack's matrices along one axis, packed by columns."""
     assign(copy := x.queue.empty(x.mT.shape, x.dtype), x.mT)
-    return copy.reshape(-1, *copy.shape[-2:]).mT
+    return matrix_transpose(copy.reshape(-1, *copy.shape[-2:]))
 
 
 def _run(name: str, *operands: Array, **options: Any) -> Array:
@@ -125,30 +126,6 @@ def _eigh(a: Array, values: Array, vectors: Array | None = None) -> Array:
     return status
 
 
-@kernel(unchecked=True)
-def _pair_vectors(index: Any, out: Any, packed: Any, values: Any) -> None:
-    """A conjugate pair's vectors share two columns: the real parts, and the first's imaginary."""
-    matrix, i, j = index
-    side = values[matrix, j].imag
-    if side > 0 and j + 1 < out.shape[2]:
-        out[index] = complex(packed[index], packed[matrix, i, j + 1])
-    elif side < 0 and j > 0:
-        out[index] = complex(packed[matrix, i, j - 1], -packed[index])
-    else:
-        out[index] = packed[index]
-
-
-def _eig(a: Array, values: Array, vectors: Array | None = None) -> Array:
-    if vectors is None:
-        return _run("geev", _copied(a), values)
-    status = _run("geev", _copied(a), values, found := _by_columns(a, *vectors.shape))
-    if a.dtype.kind == "c":
-        assign(vectors, found)
-    else:
-        launch(a.queue, vectors.shape, _pair_vectors, vectors, found, values)
-    return status
-
-
 def _svdvals(a: Array, values: Array) -> Array:
     return _run("gesvd", _copied(a if a.shape[-2] >= a.shape[-1] else a.mT), values)
 
@@ -182,8 +159,6 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "cholesky": _cholesky,
     "eigh": _eigh,
     "eigvalsh": _eigh,
-    "eig": _eig,
-    "eigvals": _eig,
     "svd": _svd,
     "svdvals": _svdvals,
     "qr": _qr,

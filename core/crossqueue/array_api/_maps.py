@@ -1,46 +1,25 @@
-"""Elementwise commands, and the reading of their results by reductions."""
+"""Elementwise commands."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from crossqueue.array_api._operands import array_on, broadcast, end_if_shared, queue_of, uploaded
 from crossqueue.dtypes import DType
 from crossqueue.errors import ArgumentError
-from crossqueue.language.kernel import Func, func
+from crossqueue.language.kernel import func
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import Formula
 from crossqueue.runtime.api.array import Array
 from crossqueue.runtime.api.queue import Queue
 from crossqueue.runtime.commands.transfers import refusal_to_write
-from crossqueue.runtime.fusion import batch, running
+from crossqueue.runtime.fusion import running
 
 _HELPER_COST = 10
-
-
-class Feed(NamedTuple):
-    """The elements that a reduction folds, which may be computed as it asks for them.
-
-    A kernel gets one as `load(index, *arrays, *numbers)`, and must ask for each index just once,
-    since `load` may store too. The arrays all have `shape`. Their axes may be permuted, merged or
-    split, if all are treated alike. One may be passed without a last axis along which it repeats.
-    """
-
-    queue: Queue
-    shape: tuple[int, ...]
-    dtype: DType
-    load: Func
-    arrays: tuple[Array, ...]
-    numbers: tuple[Any, ...]
-
-
-@func
-def element(index: Any, array: Any) -> Any:
-    return array[index[: array.ndim]]
 
 
 @func
@@ -98,18 +77,6 @@ def converted(array: Array, dtype: DType, *, keeps_order: bool = False) -> Array
         return _conversion(array.dtype, dtype)(queue, (array,))
     assign(out := queue.empty(array.shape, dtype), array)
     return out
-
-
-def consume(array: Array, results: Sequence[Array], run: Callable[[Feed], None]) -> None:
-    """Have `run` launch the kernels that fold an array into `results`, now or when fused."""
-    queue, shape, dtype = array.queue, array.shape, array.dtype
-
-    def fold(load: Func | None, arguments: Sequence[Any]) -> None:
-        arrays = tuple(x for x in arguments if isinstance(x, Array))
-        run(Feed(queue, shape, dtype, load or element, arrays, tuple(arguments[len(arrays) :])))
-
-    if not batch.defer_fold(queue, array, results, fold):
-        fold(None, (array,))
 
 
 @functools.cache

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from crossqueue.dtypes import DType
 from crossqueue.errors import ArgumentError, AxisError, one_of_type
-from crossqueue.language.kernel import Kernel
 from crossqueue.runtime._native import broadcast as broadcast
-from crossqueue.runtime._native import recorded_queue, shapes_differ
+from crossqueue.runtime._native import end_if_shared as end_if_shared
+from crossqueue.runtime._native import launch_operation, recorded_queue, shapes_differ
 from crossqueue.runtime.api.array import Array
 from crossqueue.runtime.api.platform import Device, chosen_device
 from crossqueue.runtime.api.queue import Queue
-from crossqueue.runtime.scheduling.event import Event
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Sequence[int] | None
 DeviceLike: TypeAlias = Device | Queue | str | None
 
 PYTHON_NUMBERS: tuple[type, ...] = (bool, int, float, complex)
+
+launch = launch_operation
 
 
 def queue_on(device: DeviceLike) -> Queue:
@@ -68,31 +69,13 @@ def array_on(queue: Queue, operand: object) -> Array:
 
 def array_of(operand: object) -> Array:
     """The same, for an operation with one operand."""
+    if type(operand) is Array and operand.dtype.names is None:
+        return operand
     return array_on(queue_of(operand), operand)
 
 
 def default_float(queue: Queue) -> DType:
     return np.dtype(np.float64 if queue.device.has("fp64") else np.float32)
-
-
-def launch(queue: Queue, size: Any, kernel: Kernel, *arguments: Any) -> None:
-    """Launch one of an operation's kernels."""
-    end_if_shared(queue, queue.parallel_for(size, kernel, *arguments), arguments)
-
-
-def end_if_shared(queue: Queue, event: Event, arguments: Iterable[object]) -> None:
-    """Wait for a command on memory that NumPy holds too, since NumPy will not."""
-    if not queue._records and _any_shared(arguments):
-        event.wait()
-
-
-def _any_shared(arguments: Iterable[object]) -> bool:
-    for each in arguments:
-        if isinstance(each, Array) and each._shared_with_host:
-            return True
-        if isinstance(each, tuple) and _any_shared(each):
-            return True
-    return False
 
 
 def checked_axis(axis: Any, ndim: int) -> int:

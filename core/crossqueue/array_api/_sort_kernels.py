@@ -175,6 +175,13 @@ def _rank_in_subgroup(counts: Any, digit: Any, bits: Any) -> Any:
     return xq.subgroup_shuffle(met, leader) + lower
 
 
+@func
+def _tile_of(line: Any, start: Any, first: Any, filled: Any, depth: Any) -> Any:
+    """Load a lane's elements of a tile, and zeros for those past the line's end."""
+    spots, zero = [first + k * xq.subgroup_size() for k in range(depth)], line.dtype.type(0)
+    return [line[start + spot] if spot < filled else zero for spot in spots]
+
+
 @kernel(unchecked=True)
 def scatter_tiles(
     item: Any, keys: Any, places: Any, order: Any, shift: Any, ends: Any, bits: Const, depth: Const
@@ -190,10 +197,7 @@ def scatter_tiles(
     row, part = divmod(item.group_id(0), tiles)
     start, first = part * tile, (own - lane) * depth + lane
     filled = np.int32(min(x.shape[1] - start, tile))
-    loaded = [
-        x[row, start + first + k * lanes] if first + k * lanes < filled else x.dtype.type(0)
-        for k in range(depth)
-    ]
+    loaded = _tile_of(x[row], start, first, filled, depth)
     if ends is not None:
         bucket = _start(ends, row, own * tiles + part)
     counts = xq.local_array((group // lanes, group), np.uint32)
@@ -218,13 +222,17 @@ def scatter_tiles(
     xq.barrier()
 
     staged = xq.local_array(tile, x.dtype)
-    if places is not None:
-        staged_places = xq.local_array(tile, places[1].dtype)
     for k, word in enumerate(loaded):
-        rank = counts[own // lanes, ranks[k] & (group - 1)] + (ranks[k] >> bits)
-        staged[rank] = word
-        if places is not None and first + k * lanes < filled:
-            staged_places[rank] = _place(places, row, start + first + k * lanes, shift)
+        ranks[k] = counts[own // lanes, ranks[k] & (group - 1)] + (ranks[k] >> bits)
+        staged[ranks[k]] = word
+    if places is not None:
+        # With no branch between them, all the loads are in flight at once.
+        earlier = [places[1].dtype.type(start + first + k * lanes) for k in range(depth)]
+        if shift:
+            earlier = _tile_of(places[1][row], start, first, filled, depth)
+        staged_places = xq.local_array(tile, places[1].dtype)
+        for k, place in enumerate(earlier):
+            staged_places[ranks[k]] = place
     xq.barrier()
 
     for k in xq.unrolled(range(depth)):

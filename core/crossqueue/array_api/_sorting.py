@@ -32,8 +32,8 @@ _ENUMERATED = 32
 """The longest row that is sorted by enumeration, for each byte of an element."""
 _CPU_SPAN = 1 << 15
 """The least of a row that is worth a thread."""
-_DEPTH = 16
-"""The most elements that an item of a tile holds."""
+_DEPTH, _ITEM_BYTES = 16, 96
+"""The most that an item of a tile holds. More would take so many registers that few groups run."""
 _LOCAL_BYTES = 48 << 10
 """What a tile may take, so that several fit a compute unit."""
 _NARROW = (1 << 32) - 1
@@ -143,4 +143,4 @@ def _depth(device: Device, length: int, itemsize: int) -> int:
     counters = 4 * group // device.subgroup_size + 12
     room = (min(device.max_local_bytes, _LOCAL_BYTES) // group - counters) // itemsize
     needed = 1 << (ceil_div(length, group) - 1).bit_length()
-    return max(min(room, needed, _DEPTH), 0)
+    return max(min(room, needed, _DEPTH, _ITEM_BYTES // itemsize), 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from crossqueue.array_api import _maps
-from crossqueue.array_api._folds import Fold
+from crossqueue.array_api._fold_kernels import element
+from crossqueue.array_api._folds import Fold, fold_of
 from crossqueue.array_api._monoids import working_dtype
 from crossqueue.array_api._operands import (
     Axes,
@@ -25,6 +27,7 @@ from crossqueue.array_api._operands import (
 from crossqueue.dtypes import DType, as_dtype
 from crossqueue.errors import ArgumentError, one_of_type
 from crossqueue.language.kernel import func
+from crossqueue.runtime._native import defer_reduction
 from crossqueue.runtime.api.array import Array
 
 __all__ = [
@@ -124,15 +127,15 @@ def total_dtype(dtype: DType, asked: Any = None) -> DType:
 
 
 @func
-def _product(index: Any, first: Any, second: Any, zero: Any) -> Any:
-    left, right = _maps.element(index, first), _maps.element(index, second)
-    return zero.dtype.type(left) * zero.dtype.type(right)
+def _products(places: Any, first: Any, second: Any, zero: Any) -> Any:
+    number = zero.dtype.type
+    return [number(element(at, first)) * number(element(at, second)) for at in places]
 
 
 @func
-def _conjugate_product(index: Any, first: Any, second: Any, zero: Any) -> Any:
-    left, right = _maps.element(index, first).conjugate(), _maps.element(index, second)
-    return zero.dtype.type(left) * zero.dtype.type(right)
+def _conjugate_products(places: Any, first: Any, second: Any, zero: Any) -> Any:
+    number = zero.dtype.type
+    return [number(element(at, first).conjugate()) * number(element(at, second)) for at in places]
 
 
 def sum_of_products(
@@ -145,9 +148,9 @@ def sum_of_products(
     if 0 in shape:
         return _filled(result, 0)
     working, arrays = working_dtype(dtype), (broadcast(x1, shape), broadcast(x2, shape))
-    load = _conjugate_product if conjugate and x1.dtype.kind == "c" else _product
-    feed = _maps.Feed(queue, shape, working, load, arrays, (working.type(0),))
-    Fold("sum", axes, working, result)(feed)
+    load = _conjugate_products if conjugate and x1.dtype.kind == "c" else _products
+    fold = fold_of("sum", axes, working)
+    fold.launch(queue, load, result, fold.divisor(1), *arrays, working.type(0))
     return result
 
 
@@ -190,22 +193,32 @@ def _reduce(
     correction: float = 0.0,
 ) -> Array:
     """Reduce elements that are converted to `dtype`, which is the result's too unless told."""
-    shape = x.shape
+    queue, axes = x.queue, axis if axis is None or type(axis) is int else checked_axes(axis, x.ndim)
+    fold, shape, count, divisor = _outline(name, x.shape, axes, bool(keepdims), dtype, correction)
+    result_dtype = dtype if result_dtype is None else result_dtype
+    if not count:
+        is_complex_mean = name == "mean" and dtype.kind == "c"
+        value = complex(math.nan, math.nan) if is_complex_mean else _OF_NOTHING[name]
+        return _filled(queue.empty(shape, result_dtype), value)
+    if 0 in shape:
+        return queue.empty(shape, result_dtype)
+    result = defer_reduction(queue, fold, x, shape, result_dtype, divisor)
+    if result is None:
+        fold.launch(queue, None, result := queue.empty(shape, result_dtype), divisor, x)
+    return result
+
+
+@functools.lru_cache(maxsize=1024)
+def _outline(
+    name: str, shape: Shape, axis: Axes, keepdims: bool, dtype: DType, correction: float
+) -> tuple[Fold, Shape, int, np.generic]:
+    """Give a reduction's fold, its result's shape, the elements of each result, and its divisor."""
     axes = checked_axes(axis, len(shape))
-    count = math.prod([shape[axis] for axis in axes])
+    count, fold = math.prod([shape[axis] for axis in axes]), fold_of(name, axes, dtype)
     if not count and name not in _OF_NOTHING:
         raise ArgumentError(
             f"{name} has no value for no elements, and an array of shape {shape} has none along "
             f"the axes {axes}: test its size first"
         )
-    result_dtype = dtype if result_dtype is None else result_dtype
-    result = x.queue.empty(_reduced_shape(shape, axes, keepdims), result_dtype)
-    if not count:
-        is_complex_mean = name == "mean" and dtype.kind == "c"
-        return _filled(
-            result, complex(math.nan, math.nan) if is_complex_mean else _OF_NOTHING[name]
-        )
-    if result.size:
-        divisor = count - correction if count > correction else math.nan
-        _maps.consume(x, [result], Fold(name, axes, dtype, result, divisor))
-    return result
+    divisor = fold.divisor(count - correction if count > correction else math.nan)
+    return fold, _reduced_shape(shape, axes, keepdims), count, divisor

@@ -121,7 +121,7 @@ def astype(
     if dtype != x.dtype and x.device.has("fp64"):
         x = converted(x, dtype)
     moved = queue.empty(x.shape, x.dtype)
-    end_if_shared(queue, queue.copy(moved, x), [x])
+    end_if_shared(queue, queue.copy(moved, x), (x,))
     return astype(moved, dtype, copy=False)
 
 

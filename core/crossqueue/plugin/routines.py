@@ -8,10 +8,9 @@ each is aligned to its elements. A star marks what may be overwritten, and must 
 |---|---|---|
 | matmul | (m, k), (k, n), (m, n)* | |
 | fft | source, result* | `lengths`, `inverse` |
-| gesv | LU (n, n)*, int32 pivots from 1 (n)*, and unless it only factorises, the solution (n, r)* | |
+| gesv | LU (n, n)*, int32 pivots from 1 (n)*, and if it is to solve, the solution (n, r)* | |
 | potrf | (n, n)*, of which the lower triangle is read and written | |
 | heev | vectors (n, n)*, of which the lower triangle is read, rising values (n)* | `vectors` |
-| geev | (n, n)*, complex values (n)*, and if wanted, right vectors as LAPACK packs them (n, n)* | |
 | gesvd | (m, n)* with m >= n, falling values (n)*, and if wanted, U (m, n or m)*, Vh (n, n)* | |
 | geqrf | (m, n)*, the reflectors' factors (k)* | |
 | ungqr | reflectors that become Q (m, n)*, their factors (k)* | |
@@ -41,17 +40,17 @@ from crossqueue.plugin.drivers import Location, QueueDriver
 
 __all__ = ["NAMES", "HostRoutine", "Layout", "Routine", "Work"]
 
-NAMES = {
+NAMES: dict[str, str | None] = {
     "matmul": "matmul",
     **dict.fromkeys(("solve", "inv", "det", "slogdet"), "gesv"),
     "cholesky": "potrf",
     **dict.fromkeys(("eigh", "eigvalsh"), "heev"),
-    **dict.fromkeys(("eig", "eigvals"), "geev"),
+    **dict.fromkeys(("eig", "eigvals")),
     **dict.fromkeys(("svd", "svdvals"), "gesvd"),
     "qr": "geqrf",
     "fft": "fft",
 }
-"""The namespace's functions, each with the `Routine` that it begins with."""
+"""The namespace's functions, each with the `Routine` that it begins with, if any."""
 
 
 class Layout(Protocol):
@@ -66,14 +65,14 @@ class Layout(Protocol):
 
 
 class Work(NamedTuple):
-    """One call of a routine. The core keeps it until it has ended, and a graph as long as itself."""
+    """One call of a routine, which is kept until it has ended, or as long as its graph."""
 
     scratch_bytes: int
     enqueue: Callable[[QueueDriver, Sequence[Location]], None]
     """Takes the places of the operands and then of the scratch, as a native command's function.
 
-    It is called on any thread, with the context current, and the queue may be capturing. A device
-    without the feature "native_stream" must have done the work by the return.
+    It is called on any thread, so it makes its context current. The queue may be capturing. A
+    device without the feature "native_stream" must have done the work by the return.
     """
 
 

@@ -29,6 +29,7 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.weakref cimport PyWeakref_NewRef
 from libc.signal cimport SIGINT
 from libc.stdint cimport (
     UINTPTR_MAX,
@@ -97,3 +98,4 @@ include "native/queue.pxi"
 include "native/methods.pxi"
 include "native/deferral.pxi"
 include "native/formulas.pxi"
+include "native/batch.pxi"

@@ -11,7 +11,7 @@ import pytest
 import crossqueue as xq
 import crossqueue.array_api as xp
 from crossqueue.runtime import _native
-from crossqueue.runtime.fusion import batch
+from crossqueue.runtime.fusion import batch, rows
 from crossqueue.testing._commands import add, eventually, fail, held
 
 VALUES = np.arange(24, dtype="int32").reshape(4, 6) % 7
@@ -113,6 +113,36 @@ def test_updates_join_the_reduction_that_follows_them(queue):
     assert len(commands(graph)) == 1
     graph.launch()
     assert x.tolist() == (3 * VALUES.ravel() + 4).tolist() and norm.item() == 24
+
+
+def test_a_short_reduction_fuses_with_what_uses_it(queue):
+    points, centres = queue.array(VALUES[:, :3]), queue.array(VALUES.reshape(8, 3)[::-1] - 1)
+    with queue.record() as graph:
+        nearest = xp.argmin(xp.sum((points[:, None] - centres) * points[:, None], axis=2), axis=1)
+    assert len(commands(graph)) == 1
+    graph.launch()
+    a, b = points.numpy()[:, None], centres.numpy()
+    assert nearest.tolist() == ((a - b) * a).sum(2).argmin(1).tolist()
+
+
+@pytest.mark.parametrize("shape", [(5, 12), (2, 3, 37), (520,)])
+def test_lanes_keep_a_row_while_it_is_reduced_and_used(queue, monkeypatch, shape):
+    if queue.device.type == "cpu":
+        monkeypatch.setattr(rows, "lanes_of", lambda _: rows.Lanes(queue.device.subgroup_size, 32))
+
+    def work(m, x, gains):
+        powers = m.exp(x - m.max(x, axis=-1, keepdims=True))
+        shares = powers / m.sum(powers, axis=-1, keepdims=True) * gains
+        return shares, m.argmax(shares, axis=-1), 1 / m.std(shares, axis=-1)
+
+    a = np.random.default_rng(0).normal(0, 1, shape).astype("float32")
+    x, gains = queue.array(a), queue.array(a.reshape(-1, shape[-1])[0])
+    with queue.record() as graph:
+        results = work(xp, x, gains)
+    assert len(commands(graph)) == 1 and str(graph).count("float32") == 4
+    graph.launch()
+    for found, expected in zip(results, work(np, a, gains.numpy()), strict=True):
+        np.testing.assert_allclose(found.numpy(), expected, rtol=1e-5)
 
 
 def test_a_users_kernel_fuses_with_the_expressions_around_it(queue):

@@ -5,20 +5,20 @@ import pytest
 
 import crossqueue as xq
 import crossqueue.array_api as xp
-from crossqueue.array_api import _fold_plans, _formulas, _maps
-from crossqueue.array_api._folds import Fold
+from crossqueue.array_api import _fold_plans, _folds, _formulas, _maps
+from crossqueue.array_api._folds import fold_of
 from crossqueue.dtypes import as_dtype
 
 
 @pytest.fixture(autouse=True)
 def small_shares(monkeypatch):
     """Make small arrays take several passes."""
-    monkeypatch.setattr(_fold_plans, "MIN_SHARE", 2)
-    monkeypatch.setattr(_fold_plans, "MAX_SHARE", 18)
+    monkeypatch.setattr(_fold_plans, "MIN_SHARE", 4)
+    monkeypatch.setattr(_fold_plans, "MAX_SHARE", 20)
     monkeypatch.setattr(_fold_plans, "GPU_GROUP", 128)
-    _fold_plans.plan.cache_clear()
+    _folds._passes.cache_clear()
     yield
-    _fold_plans.plan.cache_clear()
+    _folds._passes.cache_clear()
 
 
 def numbers(shape, dtype="float32"):
@@ -32,9 +32,10 @@ def check(queue, name, data, **options):
 
 
 @xq.func
-def counted(index, values, visits, gain):
-    visits[index] += 1
-    return gain * values[index]
+def counted(places, values, visits, gain):
+    for index in places:
+        visits[index] += 1
+    return [gain * values[index] for index in places]
 
 
 @pytest.mark.parametrize(
@@ -53,9 +54,8 @@ def test_a_fold_asks_its_feed_for_each_element_once(queue, shape, axes):
     data, visits = numbers(shape), queue.zeros(shape, "int32")
     expected = 2 * data.sum(axes)
     result = queue.empty(np.shape(expected), "float32")
-    arrays = (queue.array(data), visits)
-    feed = _maps.Feed(queue, shape, data.dtype, counted, arrays, (np.float32(2),))
-    Fold("sum", axes, data.dtype, result)(feed)
+    fold = fold_of("sum", axes, data.dtype)
+    fold.launch(queue, counted, result, fold.divisor(1), queue.array(data), visits, np.float32(2))
     np.testing.assert_array_equal(result.numpy(), expected)
     assert (visits.numpy() == 1).all()
 

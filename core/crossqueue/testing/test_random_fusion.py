@@ -8,9 +8,10 @@ import numpy as np
 
 import crossqueue as xq
 import crossqueue.array_api as xp
+from crossqueue.runtime.fusion import rows
 from crossqueue.testing._random_seeds import in_batches
 
-SHAPE, NAMES, LENGTH = (4, 6), 5, 24
+NAMES, LENGTH = 5, 24
 BINARY = (operator.add, operator.sub, operator.mul)
 IN_PLACE = (operator.iadd, operator.isub, operator.imul)
 VIEWS = (
@@ -55,7 +56,7 @@ def launch(kernel, out, x, **keywords):
             kernel.function(index, out, x, **keywords)
 
 
-def step(rng, looks):
+def step(rng, looks, folds):
     """Give a function that changes a list of arrays, which may be NumPy's or ours."""
     a, b, c = (rng.randrange(NAMES) for _ in range(3))
     u, v, w = (rng.choice(VIEWS) for _ in range(3))
@@ -96,6 +97,15 @@ def step(rng, looks):
         t = f(u(x[b]), x[c])
         x[a] = t - m.max(t, axis=axis, keepdims=True)
 
+    def along_rows(x, m):
+        t = f(x[b], u(x[c]))
+        name = ("argmin", "min", "sum" if t.dtype.kind == "i" else "max")[number - 1]
+        found = m.astype(getattr(m, name)(t, axis=-1), t.dtype) * number
+        if axis is None:
+            x[a] = g(v(t), found if kernel is previous else found[:, None])
+        else:
+            h(x[a][:, :1] if axis else x[a], found[:, None])
+
     def user(x, m):
         out, source = u(x[a]), v(x[b]) if number > 1 else w(x[b] * x[c])
         if m is np and (out.shape != source.shape or np.shares_memory(out, source)):
@@ -112,11 +122,12 @@ def step(rng, looks):
         x.append(np.array(u(x[a])))
 
     others = (twice, pieces, view, reshaped, assignment, swap, reduction) + (export, look) * looks
-    return rng.choice((expression, update, user) * 3 + others)
+    choices = (expression, update, user) * 3 + others + (along_rows,) * (30 if folds else 1)
+    return rng.choice(choices)
 
 
-def fresh(dtype):
-    values = np.random.default_rng(0).integers(-9, 9, (NAMES, *SHAPE))
+def fresh(dtype, shape):
+    values = np.random.default_rng(0).integers(-9, 9, (NAMES, *shape))
     return [
         each.astype(dtype) / dtype(7) if dtype is np.float32 else each.astype(dtype)
         for each in values
@@ -130,29 +141,42 @@ def run(steps, arrays, namespace):
     return arrays
 
 
-def program(seed, dtype, looks):
+def program(seed, dtype, shape, looks, folds):
     """Keep the steps that NumPy takes, and that leave matrices of finite values."""
     rng, steps = random.Random(seed), []
-    while len(steps) < LENGTH:
-        candidate = step(rng, looks)
+    while len(steps) < LENGTH // (1 + 2 * folds):
+        candidate = step(rng, looks, folds)
         with contextlib.suppress(ValueError, IndexError, TypeError):
-            arrays = run([*steps, candidate], fresh(dtype), np)[:NAMES]
+            arrays = run([*steps, candidate], fresh(dtype, shape), np)[:NAMES]
             if all(x.ndim == 2 and x.size > 3 and np.isfinite(x).all() for x in arrays):
                 steps.append(candidate)
     return steps
 
 
+def check(queue, seed, shape, folds):
+    dtype, recorded = (np.int32, np.float32)[seed % 2], seed % 3 == 0
+    steps = program(seed, dtype, shape, not recorded, folds)
+    expected = run(steps, fresh(dtype, shape), np)
+    fused = queue.record if recorded else xq.fuse
+    for scope in (fused,) if folds else (contextlib.nullcontext, fused):
+        arrays = [queue.array(each) for each in fresh(dtype, shape)]
+        with scope() as graph:
+            run(steps, arrays, xp)
+        if graph is not None:
+            graph.launch()
+        for got, wanted in zip(arrays, expected, strict=True):
+            np.testing.assert_array_equal(np.asarray(got), wanted, f"seed {seed}", strict=True)
+
+
 @in_batches(3, 3)
 def test_random_array_programs(queue, batch):
     for seed in batch:
-        dtype, recorded = (np.int32, np.float32)[seed % 2], seed % 3 == 0
-        steps = program(seed, dtype, looks=not recorded)
-        expected = run(steps, fresh(dtype), np)
-        for scope in (contextlib.nullcontext, queue.record if recorded else xq.fuse):
-            arrays = [queue.array(each) for each in fresh(dtype)]
-            with scope() as graph:
-                run(steps, arrays, xp)
-            if graph is not None:
-                graph.launch()
-            for got, wanted in zip(arrays, expected, strict=True):
-                np.testing.assert_array_equal(np.asarray(got), wanted, f"seed {seed}", strict=True)
+        check(queue, seed, (4, 6), folds=False)
+
+
+@in_batches(2, 2)
+def test_random_programs_of_rows(queue, batch, monkeypatch):
+    if queue.device.type == "cpu" and queue.backend != "debug":
+        monkeypatch.setattr(rows, "lanes_of", lambda _: rows.Lanes(queue.device.subgroup_size, 32))
+    for seed in batch:
+        check(queue, seed, ((12, 12), (3, 37), (9, 9), (2, 140), (5, 4))[seed % 5], folds=True)

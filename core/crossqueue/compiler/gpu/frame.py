@@ -236,18 +236,19 @@ class Frame:
         element = type_name(stored_type(type))
         return Pointer(self.out.let(f"getelementptr {element}, {pointer}, {offset}"), pointer.space)
 
-    def load(self, pointer: Pointer, type: Type, width: int = 1, volatile: bool = False) -> Value:
-        """Load a scalar, or a vector that is aligned to its size."""
+    def load(
+        self, pointer: Pointer, type: Type, width: int = 1, volatile: bool = False, align: int = 0
+    ) -> Value:
+        """Load a scalar, or a vector that is aligned to its size, or else to `align`."""
         stored = stored_type(type)
+        alignment = max(type.bits // 8 * width, align)
         instruction = "load volatile" if volatile else "load"
-        text = (
-            f"{instruction} {type_name(stored, width)}, {pointer}, align {type.bits // 8 * width}"
-        )
+        text = f"{instruction} {type_name(stored, width)}, {pointer}, align {alignment}"
         return ops.from_memory(self.out, self.out.value(stored, text, width), type)
 
-    def store(self, pointer: Pointer, value: Value, volatile: bool = False) -> None:
+    def store(self, pointer: Pointer, value: Value, volatile: bool = False, align: int = 0) -> None:
         instruction = "store volatile" if volatile else "store"
-        alignment = value.type.bits // 8 * value.width
+        alignment = max(value.type.bits // 8 * value.width, align)
         stored = ops.to_memory(self.out, value)
         self.out.do(f"{instruction} {stored}, {pointer}, align {alignment}")
 

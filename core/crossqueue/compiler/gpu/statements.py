@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.gpu import atomics, batching
+from crossqueue.compiler.gpu.alignment import Alignments
 from crossqueue.compiler.gpu.collectives import Collectives
 from crossqueue.compiler.gpu.dialect import Pointer
 from crossqueue.compiler.gpu.frame import Cell, Frame
@@ -38,8 +39,10 @@ class ItemLowering:
         self._outputs: dict[tuple[int, Type], Cell] = {}
         self._loaded: dict[int, Value] = {}
         """By the id of an assignment, what was loaded for it ahead of its pass."""
+        self._alignments = Alignments([])
 
     def write(self) -> None:
+        self._alignments = Alignments(self._frame.function.body)
         self._run(self._frame.function.body)
 
     def inline(self, routine: ir.Routine, arguments: list[Value]) -> list[Value]:
@@ -74,7 +77,8 @@ class ItemLowering:
             case ir.Assign(var, value):
                 self._assign(var, self._loaded.get(id(stmt)) or self._value(value))
             case ir.Store(memory, offset, value):
-                frame.store(self._element(memory, offset), self._value(value))
+                align = self._alignments.of(memory, offset)
+                frame.store(self._element(memory, offset), self._value(value), align=align)
             case ir.Atomic(result, _, memory, offset, value, expected):
                 pointer = self._element(memory, offset)
                 compared = None if expected is None else self._value(expected)
@@ -267,7 +271,8 @@ class ItemLowering:
             case ir.Id(kind, dim, type):
                 return cast(out, self._ids[kind, dim], type)
             case ir.Load(type, memory, offset):
-                return frame.load(self._element(memory, offset), type)
+                align = self._alignments.of(memory, offset)
+                return frame.load(self._element(memory, offset), type, align=align)
             case ir.Cast(type, value):
                 return cast(out, self._value(value), type)
             case ir.Compare(op, left, right):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossqueue.errors import OutOfMemoryError, UnsupportedError
+from crossqueue.plugin.drivers import QueueDriver
 from crossqueue.plugin.numpy_routines import ROUTINES
 from crossqueue.plugin.routines import NAMES, HostRoutine, Routine
 from crossqueue.runtime._native import (
@@ -21,6 +22,7 @@ from crossqueue.runtime._native import (
     accesses,
     await_native,
     ndarray_of,
+    uninterrupted,
 )
 from crossqueue.runtime.api.array import Array
 from crossqueue.runtime.api.queue import Queue
@@ -34,6 +36,7 @@ _PATIENCE = 0.001
 """The seconds for which a brief call waits for each earlier command, before it becomes a task."""
 _READ, _WRITE, _HELD = int(Mode.READ), int(Mode.WRITE), int(State.HELD)
 
+_call_directly = uninterrupted(Queue._call_directly)
 _given: weakref.WeakKeyDictionary[DeviceContext, Mapping[str, Routine | HostRoutine]] = (
     weakref.WeakKeyDictionary()
 )
@@ -61,7 +64,9 @@ def routines_of(context: DeviceContext) -> Mapping[str, Routine | HostRoutine]:
 
 def providers(routines: Mapping[str, Routine | HostRoutine]) -> dict[str, str]:
     """Say what does the work of each function."""
-    found = {name: routines.get(name) or routines.get(first) for name, first in NAMES.items()}
+    found = {
+        name: routines.get(name) or routines.get(first or name) for name, first in NAMES.items()
+    }
     defaults = dict.fromkeys(NAMES, "NumPy, through the host") | {"matmul": "a portable kernel"}
     return defaults | {name: routine.library for name, routine in found.items() if routine}
 
@@ -87,11 +92,20 @@ def enqueue(queue: Queue, call: Call) -> bool:
     if work is None:
         return False
 
-    def command(handle: InteropHandle, *arrays: Array) -> None:
-        work.enqueue(handle._open_queue().driver, [location(each, context) for each in arrays])
-
     outputs = (*call.outputs, queue.empty(work.scratch_bytes, np.uint8))
-    _run(queue.native_command, command, call._replace(outputs=outputs), _READ | _WRITE)
+
+    queue._settle()
+    places = [location(each, context) for each in call.inputs + outputs]
+
+    # Neither holds the arrays, whose memory the queue's next commands may then have.
+    def directly(driver: QueueDriver) -> None:
+        work.enqueue(driver, places)
+
+    def command(handle: InteropHandle, *_: Array) -> None:
+        work.enqueue(handle._open_queue().driver, places)
+
+    if not (context.streams and _call_directly(queue, directly, call.inputs, outputs)):
+        _run(queue.native_command, command, call._replace(outputs=outputs), _READ | _WRITE)
     return True
 
 
@@ -101,7 +115,7 @@ def is_aligned(array: Array, nbytes: int) -> bool:
 
 
 def submit(queue: Queue, call: Call, *, is_brief: bool, has_kernel: bool = False) -> bool:
-    """Have the host do a function in its turn, unless the caller's kernel is to: give False then."""
+    """Have the host do a function in its turn. False leaves it to the caller's own kernel."""
     routine = _chosen(queue, call)
     if routine is not None and is_brief and _take_turn(queue, call, _PATIENCE):
         _call_in_place(routine.function, call)

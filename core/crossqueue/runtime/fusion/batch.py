@@ -12,12 +12,10 @@ from crossqueue.errors import DependencyError
 from crossqueue.language.kernel import Kernel, Launchable
 from crossqueue.plugin.drivers import EventDriver
 from crossqueue.runtime import _native
-from crossqueue.runtime._native import Binding, Formula, Storage, Submission, View, uninterrupted
+from crossqueue.runtime._native import BatchBase, Binding, Storage, Submission, View, uninterrupted
 from crossqueue.runtime.commands.plan import Marker
 from crossqueue.runtime.commands.specialise import Packer
-from crossqueue.runtime.fusion import inlining
-from crossqueue.runtime.fusion.nodes import Inlined
-from crossqueue.runtime.fusion.running import Commands, Fold, Launch, Promise
+from crossqueue.runtime.fusion import inlining, running
 from crossqueue.runtime.scheduling import ordering, scopes
 from crossqueue.runtime.scheduling.event import Event
 from crossqueue.runtime.scheduling.submitter import Submitter
@@ -26,10 +24,8 @@ from crossqueue.runtime.support import failures, forking
 MAX_COMMANDS = 256
 """Planning takes more than linear time, and the device is idle meanwhile."""
 MAX_ORPHAN_BYTES = 64 << 20
-_MAX_ORPHANS = 3
-"""Past both, a batch keeps no more arrays alive that the program has dropped."""
+"""Past this, and three arrays, a batch keeps no more alive that the program has dropped."""
 
-_lock = threading.RLock()
 _open: dict[Batch, None] = {}
 
 
@@ -57,51 +53,15 @@ class DeferredEvent(Event):
         return repr(self._end) if hasattr(self, "_end") else super().__repr__()
 
 
-class Batch:
+class Batch(BatchBase):
     """The deferred commands of one queue. It holds their memory, but for results not yet made."""
 
+    _events: weakref.WeakSet[DeferredEvent] | None = None
+
     def __init__(self, queue: Submitter) -> None:
-        self.threads: set[int] = set()
+        BatchBase.__init__(self, MAX_COMMANDS, MAX_ORPHAN_BYTES)
         self._queue = queue
-        self._commands = Commands()
-        self._numbers: dict[int, int] = {}
-        """Of the memories, by address."""
-        self._events: weakref.WeakSet[DeferredEvent] | None = None
-        self._runner = 0
-        """The thread that has begun to settle it."""
-
-    def is_full(self) -> bool:
-        commands = self._commands
-        if len(commands.memories) > _MAX_ORPHANS:
-            count, nbytes = _native.orphans_among(commands.memories)
-            if count > _MAX_ORPHANS and nbytes > MAX_ORPHAN_BYTES:
-                return True
-        return max(len(commands.nodes), len(commands.promises)) >= MAX_COMMANDS
-
-    def add(
-        self,
-        work: Formula | Inlined | None,
-        shape: tuple[int, ...],
-        operands: Sequence[object],
-        action: Fold | Launch | None,
-    ) -> None:
-        """Ctrl-C may land anywhere in here: the command counts only from the last line on."""
-        commands = self._commands
-        regions, others = _native.regions_of(self, self._numbers, operands)
-        commands.details[len(commands.nodes)] = others, action
-        commands.nodes.append((work, shape, regions))
-
-    def hold(self, storage: Storage) -> None:
-        if storage.deferred is not None:
-            storage.deferred.settle(storage)
-        commands = self._commands
-        number = self._numbers.setdefault(storage.handle, len(self._numbers))
-        if storage.block is None:
-            promise = Promise(weakref.ref(storage), storage.promised_bytes, len(commands.nodes))
-            commands.promises[number] = promise
-        else:
-            commands.memories[number] = storage
-        storage.deferred = self
+        _open[self] = None
 
     def new_event(self) -> DeferredEvent:
         # A submission that stays held keeps the launch path from taking the event for ended.
@@ -113,7 +73,7 @@ class Batch:
 
     def settle(self, storage: Storage | None = None) -> None:
         """Submit the commands. Those very commands come here too, for their queue and arrays."""
-        if self._runner != threading.get_ident():
+        if self.runner != threading.get_ident():
             self._submit()
             if storage is not None and storage.deferred not in (None, self):
                 storage.deferred.settle(storage)
@@ -121,12 +81,12 @@ class Batch:
     @uninterrupted
     def _submit(self) -> None:
         queue = self._queue
-        with forks.postponed(), _lock:
-            if self._runner:
+        with forks.postponed(), _native.completions.batch_lock:
+            if self.runner:
                 return
-            self._runner = threading.get_ident()
+            self.runner = threading.get_ident()
             try:
-                self._commands.run(queue)
+                running.run(self, queue)
                 if self._events:
                     earlier = [] if queue._records else ordering.awaited_by(queue)
                     end = queue._submit(Marker(), earlier)
@@ -134,58 +94,26 @@ class Batch:
                         event._end = end
             finally:
                 queue._batch = None if queue._batch is self else queue._batch
-                self._commands = Commands()
+                self.clear()
                 _open.pop(self, None)
 
 
 def settle_own() -> None:
     """Submit this thread's deferred commands, on every queue, even after an error on one."""
     thread = threading.get_ident()
-    if batch := next((x for x in _open.copy() if thread in x.threads and not x._runner), None):
-        try:
-            batch.settle()
-        finally:
-            if batch._runner:
-                settle_own()
-
-
-def _open_batch(queue: Submitter) -> Batch:
-    batch: Batch | None = queue._batch
-    if batch is not None and batch.is_full():
-        batch.settle()
-    if batch is None or batch._runner:
-        _open[batch := Batch(queue)] = None
-        queue._batch = batch
-    batch.threads.add(threading.get_ident())
-    return batch
-
-
-def _defer(queue: Submitter, *command: Any) -> Batch:
-    with forks.postponed(), _lock:
-        (batch := _open_batch(queue)).add(*command)
-        return batch
-
-
-def _defer_allocation(queue: Submitter, storage: Storage) -> None:
-    with forks.postponed(), _lock:
-        _open_batch(queue).hold(storage)
+    for batch in _open.copy():
+        if thread in batch.threads and not batch.runner:
+            try:
+                batch.settle()
+            finally:
+                if batch.runner and _open:
+                    settle_own()
+            return
 
 
 def _are_unshared(queue: Submitter, views: Sequence[View]) -> bool:
     context = queue._device_context
     return all(x._context is context and x.size and _native.is_deferrable(x) for x in views)
-
-
-def _defer_formula(queue: Submitter, formula: Formula, operands: Sequence[Any]) -> None:
-    _defer(queue, formula, operands[0].shape, operands, None)
-
-
-def defer_fold(queue: Submitter, array: View, results: Sequence[View], fold: Fold) -> bool:
-    """Put off a reduction, if that can be done."""
-    if not (_native.may_defer(queue) and _are_unshared(queue, [array, *results])):
-        return False
-    _defer(queue, None, array.shape, [array, *results], fold)
-    return True
 
 
 def _defer_launch(
@@ -214,19 +142,20 @@ def _defer_launch(
     if work is None:
         return None
     modes = [(slot, mode) for slot, _, mode in arrays]
-    launch = Launch(size, kernel, binding, call, modes, call.code.hidden_slots())
-    with forks.postponed(), _lock:
-        return _defer(queue, work, shape, arguments, launch).new_event()
+    launch = running.Launch(size, kernel, binding, call, modes, call.code.hidden_slots())
+    with forks.postponed(), _native.completions.batch_lock:
+        batch: Batch | None = _native.defer_launch(queue, work, shape, arguments, launch)
+        return None if batch is None else batch.new_event()
 
 
 @forking.in_child
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
+    _native.completions.batch_lock = threading.RLock()
 
 
 _native.completions.held_commands = scopes.active
 _native.completions.has_failures = failures.any_uncollected
-_native.completions.defer_allocation = _defer_allocation
-_native.completions.defer_formula = _defer_formula
+_native.completions.batch_lock = threading.RLock()
+_native.completions.forks_postponed = forks.postponed
+_native.completions.new_batch = Batch
 _native.completions.defer_launch = _defer_launch

@@ -6,7 +6,7 @@ The text holds only names that are made here. Functions and types reach it as it
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, cast
 
 from crossqueue.dtypes import DType
@@ -21,14 +21,19 @@ _MAX_KEPT = 1024
 class Value(NamedTuple):
     text: str
     dtype: DType
+    is_list: bool = False
+    """It has an element for each of the function's `places`."""
 
 
 class Writer:
-    """Writes a function whose first parameter is an index of so many axes."""
+    """Writes a function whose first parameter is an index of so many axes.
 
-    def __init__(self, rank: int = 0) -> None:
+    One that works on several elements at once has a sequence of them, named `places`.
+    """
+
+    def __init__(self, rank: int = 0, first: str = "index") -> None:
         self._rank = rank
-        self._parameters = ["index"]
+        self._parameters = [first]
         self._globals: dict[Hashable, str] = {}
         self._lines = [f"{self.axes(-1)} = index"] if rank else []
 
@@ -47,23 +52,32 @@ class Writer:
     def add(self, statement: str) -> None:
         self._lines.append(statement)
 
-    def kept(self, expression: str, dtype: DType) -> Value:
+    def kept(self, expression: str, dtype: DType, *, is_list: bool = False) -> Value:
         """Evaluate an expression here, into a new variable."""
-        value = Value(f"v{len(self._lines)}", dtype)
+        value = Value(f"v{len(self._lines)}", dtype, is_list)
         self.add(f"{value.text} = {expression}")
         return value
 
-    def cast(self, value: Value, dtype: DType) -> Value:
-        if value.dtype == dtype:
-            return value
-        return self.kept(f"{self.name(dtype.type)}({value.text})", dtype)
+    def listed(self, expression: str, dtype: DType) -> Value:
+        """Evaluate an expression of `k` for each of the places."""
+        return self.kept(f"[{expression} for k in range(len(places))]", dtype, is_list=True)
 
-    def applied(self, formula: Formula, operands: Iterable[Value]) -> Value:
+    def spread(self, value: Value) -> Value:
+        return value if value.is_list else self.listed(value.text, value.dtype)
+
+    def applied(self, formula: Formula, operands: Sequence[Value], stored: DType) -> Value:
         """The result is cast as a store would cast it, so that fusion changes no bit."""
-        pairs = zip(operands, formula.operand_types, strict=True)
-        texts = [self.cast(operand, dtype).text for operand, dtype in pairs]
+        texts = [
+            self._cast(operand.text + "[k]" * operand.is_list, operand.dtype, dtype)
+            for operand, dtype in zip(operands, formula.operand_types, strict=True)
+        ]
         call = f"{self.name(formula.function)}({', '.join(texts)})"
-        return self.kept(f"{self.name(formula.dtype.type)}({call})", formula.dtype)
+        text = self._cast(self._cast(call, None, formula.dtype), formula.dtype, stored)
+        return (self.listed if any(x.is_list for x in operands) else self.kept)(text, stored)
+
+    def _cast(self, text: str, given: DType | None, dtype: DType) -> str:
+        is_same = given is not None and given == dtype
+        return text if is_same else f"{self.name(dtype.type)}({text})"
 
     def kernel(self, name: str) -> Kernel:
         return cast(Kernel, _defined(Kernel, name, self._text(), tuple(self._globals)))
@@ -104,7 +118,7 @@ def _formula_kernel(
         operands.append(
             Value(text if how >= Passing.AS_NUMBER else f"{text}[{writer.axes(how)}]", dtype)
         )
-    writer.add(f"{result} = {writer.applied(formula, operands).text}")
+    writer.add(f"{result} = {writer.applied(formula, operands, formula.dtype).text}")
     return writer.kernel(formula.name)
 
 

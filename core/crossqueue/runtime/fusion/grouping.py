@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from crossqueue.runtime._native import Formula
-from crossqueue.runtime.fusion.nodes import Access, Inlined, Node, Region, seen_through
+from crossqueue.runtime.fusion.nodes import Access, Inlined, Node, Reduction, Region, seen_through
 
 MAX_SLOTS = 200
 """Of a launch's 256. Its size takes some of the rest, and so do a reduction's own arguments."""
@@ -39,11 +39,16 @@ class Group:
             (own, other)
             for other in accesses
             for own in self.accesses.get(other.region.memory, ())
-            if (own.writes or other.writes) and _meet(own.region, other.region)
+            if (own.writes or other.writes) and meet(own.region, other.region)
         ]
 
-    def admits(self, nodes: Sequence[Node], accesses: Iterable[Access]) -> bool:
-        """Say whether earlier commands, which are no reductions, can come first in its kernel."""
+    def admits(
+        self, nodes: Sequence[Node], accesses: Iterable[Access], results: Iterable[Region] = ()
+    ) -> bool:
+        """Say whether earlier commands, which are no reductions, can come first in its kernel.
+
+        Their `results` would stay in its registers.
+        """
         if self._is_closed or any(node.shape != self.shape for node in nodes):
             return False
         for own, other in self.clashes(accesses):
@@ -51,14 +56,16 @@ class Group:
                 return False
         everyone = [*nodes, *(node for _, node in self.members)]
         works = [node.work for node in everyone]
+        folds = isinstance(works[-1], Reduction)
         # A reduction's kernel has an index of its own, which is not the one that a user's needs.
-        if None in works and any(isinstance(work, Inlined) for work in works):
+        if folds and any(isinstance(work, Inlined) for work in works):
             return False
         regions = {region for node in everyone for region in node.regions()} - self.registers
-        rank = 3 if None in works else 1  # A reduction may split an axis.
+        regions.difference_update(results)
+        rank = 3 if folds else 1  # A reduction may split an axis.
         slots = sum(1 + 2 * max(len(region.shape), rank) for region in regions)
         slots += sum(2 * node.operands.count(None) for node in everyone)
-        return slots <= MAX_SLOTS and sum(work.cost for work in works if work) <= MAX_COST
+        return slots <= MAX_SLOTS and sum(work.cost for work in works) <= MAX_COST
 
     def defines(self, region: Region) -> bool:
         """Say whether no formula reads a region before it has a value, as it may an empty array."""
@@ -81,7 +88,7 @@ def grouped(nodes: Sequence[Node], dropped: Collection[int], alone: Collection[i
     groups: list[Group] = []
     for number, node in reversed(list(enumerate(nodes))):
         memory = node.regions()[0].memory
-        if isinstance(node.work, Formula) and memory in dropped:
+        if not isinstance(node.work, Inlined) and memory in dropped:
             readers = [(group, x) for group in groups for x in group.accesses.get(memory, ())]
             if not readers or (writes[memory] == 1 and _inline(number, node, readers, groups)):
                 continue
@@ -99,7 +106,7 @@ def grouped(nodes: Sequence[Node], dropped: Collection[int], alone: Collection[i
 def _place(number: int, node: Node, groups: list[Group], *, is_alone: bool) -> None:
     accesses = node.accesses()
     bound = next((n for n, group in enumerate(groups) if group.clashes(accesses)), len(groups))
-    others = () if is_alone or node.work is None else reversed(groups[: bound + 1])
+    others = () if is_alone or isinstance(node.work, Reduction) else reversed(groups[: bound + 1])
     group = next((group for group in others if group.admits([node], accesses)), None)
     if group is None:
         groups.insert(bound, group := Group(node.shape, is_closed=is_alone))
@@ -110,8 +117,7 @@ def _inline(
     number: int, node: Node, readers: Sequence[tuple[Group, Access]], groups: Sequence[Group]
 ) -> bool:
     """Compute a temporary in each kernel that reads it, if that is both right and worth it."""
-    assert isinstance(node.work, Formula)
-    if not all(access.is_pointwise for _, access in readers):
+    if not (isinstance(node.work, Formula) and all(access.is_pointwise for _, access in readers)):
         return False
     result, *operands = node.regions()
     if any(operand.memory == result.memory for operand in operands):
@@ -120,7 +126,8 @@ def _inline(
     views = sorted({(groups.index(group), access.region) for group, access in readers}, key=str)
     # Each copy loads the operands anew, where it would have loaded the one result.
     loads = sum(operand.count() == result.count() for operand in set(operands))
-    if len(views) > (_MAX_COPIES if (is_cheap and loads <= 1) or result.count() == 1 else 1):
+    limit = _MAX_COPIES if (is_cheap and loads <= 1) or result.count() == 1 else 1
+    if len(views) > limit and sum(view.count() for _, view in views) > result.count():
         return False
     copies: defaultdict[int, list[Node]] = defaultdict(list)
     for place, view in views:
@@ -131,7 +138,9 @@ def _inline(
         copies[place].append(copy)
     for place, made in copies.items():
         reads = [access for copy in made for access in copy.accesses()[1:]]
-        if any(x.clashes(reads) for x in groups[:place]) or not groups[place].admits(made, reads):
+        if any(x.clashes(reads) for x in groups[:place]):
+            return False
+        if not groups[place].admits(made, reads, [copy.regions()[0] for copy in made]):
             return False
     for place, made in copies.items():
         for copy in made:
@@ -140,6 +149,6 @@ def _inline(
     return True
 
 
-def _meet(one: Region, other: Region) -> bool:
+def meet(one: Region, other: Region) -> bool:
     (low, high), (other_low, other_high) = one.span(), other.span()
     return low < other_high and other_low < high

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crossqueue.dtypes import DType
 from crossqueue.language.kernel import Func
-from crossqueue.runtime._native import Formula
+from crossqueue.runtime._native import Formula, Storage, View
+from crossqueue.runtime.resources.inventory import DeviceRecord
 
 
 class Region(NamedTuple):
@@ -35,6 +39,10 @@ class Region(NamedTuple):
         """Count its elements, and each that repeats once."""
         return math.prod(n for n, step in zip(self.shape, self.strides, strict=True) if step)
 
+    def phantom(self) -> View:
+        """Give a view with its layout, and no memory."""
+        return View._over(Storage(0, "device", None, None), *self[1:])
+
 
 class Access(NamedTuple):
     region: Region
@@ -59,14 +67,47 @@ class Inlined:
     cost: int
 
 
+class Passes(NamedTuple):
+    """A reduction by itself."""
+
+    layouts: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
+    """The shape and the strides in which it takes its result, and each of the feed's arrays."""
+    launch: Callable[..., None]
+    """Takes a queue, `load`, the result, the divisor, and the feed: its arrays, then its numbers.
+
+    It folds the one array, or else what `load(indices, *feed)` lists.
+    """
+
+
+class Reduction(ABC):
+    """A fold along some axes, in the three forms that a plan chooses among."""
+
+    name: str
+    axes: tuple[int, ...]
+    cost = 4
+
+    @abstractmethod
+    def passes(
+        self, device: DeviceRecord, shape: tuple[int, ...], strides: Any, itemsizes: tuple[int, ...]
+    ) -> Passes:
+        """Plan for a feed's arrays, given the sizes of its elements and of the result's."""
+
+    @abstractmethod
+    def of_few(self, count: int, given: DType, dtype: DType) -> Formula:
+        """Give a formula of the divisor and so many elements, in C order."""
+
+    @abstractmethod
+    def of_lanes(self) -> Func:
+        """Give `fold(item, values, columns, inside, divisor)`, for all the lanes of a row."""
+
+
 class Node(NamedTuple):
     """A command. Among its `operands`, None stands for anything but an array.
 
-    A formula's first is its result. A reduction, whose `work` is None, has what it folds and then
-    its results.
+    A formula's first is its result. A reduction has its result, its divisor, and what it folds.
     """
 
-    work: Formula | Inlined | None
+    work: Formula | Inlined | Reduction
     shape: tuple[int, ...]
     operands: tuple[Region | None, ...]
 
@@ -78,9 +119,30 @@ class Node(NamedTuple):
         if isinstance(work, Inlined):
             traits = zip(regions, work.writes, work.pointwise, strict=True)
             return [Access(x, writes, own and x.shape == self.shape) for x, writes, own in traits]
-        if work is None:
-            return [Access(region, n > 0, n == 0) for n, region in enumerate(regions)]
-        return [Access(region, n == 0, True) for n, region in enumerate(regions)]
+        folds = isinstance(work, Reduction)
+        return [Access(region, n == 0, n > 0 or not folds) for n, region in enumerate(regions)]
+
+
+def unrolled(node: Node, limit: int) -> Node:
+    """Make a reduction of few elements a formula of its operand's slices. Others stay."""
+    if not isinstance(work := node.work, Reduction):
+        return node
+    (result, source), axes = node.regions(), sorted(work.axes)
+    extents = [source.shape[axis] for axis in axes]
+    if math.prod(extents) > limit:
+        return node
+    keeps = len(result.shape) == len(source.shape)
+    strides = [
+        0 if n in axes else x for n, x in enumerate(source.strides) if keeps or n not in axes
+    ]
+    first = source._replace(shape=result.shape, strides=tuple(strides))
+    steps = [source.strides[axis] for axis in axes]
+    slices = [
+        first._replace(offset=source.offset + sum(map(operator.mul, index, steps)))
+        for index in itertools.product(*map(range, extents))
+    ]
+    formula = work.of_few(len(slices), source.dtype, result.dtype)
+    return Node(formula, result.shape, (result, None, *slices))
 
 
 def seen_through(node: Node, view: Region) -> Node | None:

@@ -1,4 +1,4 @@
-# The hooks of deferred commands. `fusion.batch` holds them, and runs them when one of these asks.
+# The hooks of deferred commands. A batch holds them, and runs them when one of these asks.
 #
 # A queue with such commands settles them before any other of its own, and a storage that they use
 # settles them before anyone else sees its address.
@@ -32,7 +32,7 @@ cpdef bint may_defer(QueueBase queue) except -1:
         return False
     # A task that read their memory would run them, and they would take its place in the order.
     # And a failure would skip all of a kernel's commands, for the sake of one.
-    if _above.held_commands or _above.has_failures():
+    if _above.held_commands or (_above.may_have_failures and _above.has_failures()):
         return False
     return queue._records or (_thread.fusions != 0 and is_open(queue.first))
 
@@ -76,15 +76,6 @@ cdef inline int settle(Storage storage) except -1:
     return 0
 
 
-def orphans_among(dict memories):
-    """Count the storages that nothing but a dict holds, and their bytes."""
-    cdef int64_t count = 0, nbytes = 0
-    for storage in memories.values():
-        if (<PyObject *>storage).ob_refcnt == 2:    # The other is this loop's.
-            count, nbytes = count + 1, nbytes + (<Storage>storage).block.nbytes
-    return count, nbytes
-
-
 cdef inline queue_of(Storage storage):
     """Give the queue for operations on some memory: its own, unless the thread records another."""
     if _fusions != 0:
@@ -108,23 +99,3 @@ def settle_view(View view):
 
 def is_deferrable(View view):
     return view._mode == 0 and view.layout.code < TYPES and is_unshared(view.storage)
-
-
-def regions_of(batch, dict numbers, operands):
-    """Give the fields of a `Region` for each array, and apart from those the other operands.
-
-    `numbers` has the memories that the batch holds, by address.
-    """
-    cdef list regions = [], others = []
-    cdef View view
-    for operand in operands:
-        if isinstance(operand, View):
-            view, operand = <View>operand, None
-            if view.storage.deferred is not batch:
-                batch.hold(view.storage)
-            number = numbers[view.storage.handle]
-            regions.append((number, view._offset, view.shape, view.strides, view.dtype))
-        else:
-            regions.append(None)
-        others.append(operand)
-    return tuple(regions), others

@@ -177,7 +177,7 @@ cdef View apply_formula(Formula formula, QueueBase queue, tuple operands, View o
         if out.layout.shape[index] == 0:
             return out
     if defers:
-        _above.defer_formula(queue, formula, arguments)
+        defer(queue, formula, &out.layout, arguments, None)
         return out
     queue.settle()
     event = launch_formula(formula, queue, arguments)
@@ -400,3 +400,23 @@ cdef lay_out_like(Layout *layout, list arguments):
                     stride *= max(layout.shape[order[at]], 1)
                 break
     return nbytes
+
+
+def launch_operation(QueueBase queue, size, kernel, *arguments):
+    """Launch one of an operation's kernels."""
+    end_if_shared(queue, queue.launch(size, kernel, arguments, None, None), arguments)
+
+
+cpdef end_if_shared(QueueBase queue, event, tuple arguments):
+    """Wait for a command on memory that NumPy holds too, since NumPy will not."""
+    if not queue._records and any_shared(arguments):
+        event.wait()
+
+
+cdef bint any_shared(tuple arguments) except -1:
+    for each in arguments:
+        if type(each) is _above.array_class and is_shared_with_host((<View>each).storage):
+            return True
+        if type(each) is tuple and any_shared(each):
+            return True
+    return False

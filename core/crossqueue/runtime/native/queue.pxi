@@ -197,7 +197,7 @@ cdef class QueueBase(PackerBase):
         if promises and memory == 0 and layout.code < TYPES and (
                 0 < nbytes <= self._device_context.pool.max_allocation):
             array.storage = promised_storage(self, nbytes)
-            _above.defer_allocation(self, array.storage)
+            defer_allocation(self, array.storage)
         else:
             array.storage = self.new_storage(nbytes, memory, order)
         set_contiguous(layout)
@@ -303,6 +303,27 @@ cdef class QueueBase(PackerBase):
         finally:
             end_issue(native, submission, ended)
         return self.event(submission, &packed)
+
+    def _call_directly(self, function, tuple reads, tuple updates):
+        """Have a function enqueue its work on a queue's driver now, or else give False."""
+        cdef Packed packed
+        cdef list extras = []
+        self.settle()
+        start_references(&packed)
+        for views, mode in (reads, READ), (updates, READ | WRITE):
+            for view in views:
+                if not is_unshared((<View?>view).storage):
+                    return False
+                add_reference(&packed, self, view, mode, extras)
+        cdef Submission submission = self.begin(&packed, None, function, 0, False, 0, None)
+        if submission is None:
+            return False
+        cdef TimelineBase native = submission.native
+        try:
+            function(native.driver)
+        finally:
+            end_issue(native, submission, False)
+        return True
 
     cdef inline number_in(self, value):
         is_plain = type(value) in (int, float, bool) or isinstance(value, cnp.generic)

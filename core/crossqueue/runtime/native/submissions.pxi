@@ -26,9 +26,11 @@ cdef class Completions:
     cdef public tuple fill_kernels
     cdef public object held_commands
     cdef public object has_failures
+    cdef public bint may_have_failures
     cdef public object formula_kernel
-    cdef public object defer_allocation
-    cdef public object defer_formula
+    cdef public object new_batch
+    cdef public object batch_lock
+    cdef public object forks_postponed
     cdef public object defer_launch
 
 

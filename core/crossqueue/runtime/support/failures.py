@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable
 
 from crossqueue.errors import DependencyError
-from crossqueue.runtime._native import QueueBase, Submission, tick
+from crossqueue.runtime._native import QueueBase, Submission, completions, tick
 from crossqueue.runtime.support import forking, housekeeper
 
 _unreported: weakref.WeakSet[Failure] = weakref.WeakSet()
@@ -30,6 +30,7 @@ class Failure:
         """When, by `tick`."""
         self._traceback = error.__traceback__
         _unreported.add(self)
+        completions.may_have_failures = True
 
     def collect(self) -> BaseException:
         """Give the error, to be raised or handled."""
@@ -103,7 +104,16 @@ def raise_first(submissions: Iterable[Submission]) -> None:
 
 
 def any_uncollected() -> bool:
-    return bool(_unreported) and any(x.blocking and not x.collected for x in list(_unreported))
+    """Say whether a failure skips commands. While none does, nobody need ask again."""
+    if not _any_blocks():
+        completions.may_have_failures = False
+    if found := _any_blocks():  # Another thread may have made one meanwhile.
+        completions.may_have_failures = True
+    return found
+
+
+def _any_blocks() -> bool:
+    return any(x.blocking and not x.collected for x in list(_unreported))
 
 
 def let_go_of_collected() -> None:

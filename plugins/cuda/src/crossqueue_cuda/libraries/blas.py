@@ -28,8 +28,9 @@ class Blas(Library):
 
     def handle(self) -> int:
         if not self._handle:
-            self._handle = cublas.create()
-            cublas.set_math_mode(self._handle, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
+            with self._context.outside_capture():
+                self._handle = handle = cublas.create()
+                cublas.set_math_mode(handle, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
         return self._handle
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from crossqueue_cuda.libraries.solver import Solver
 _LIBRARIES = {
     "matmul": "cuBLAS",
     "fft": "cuFFT",
-    **dict.fromkeys(("gesv", "potrf", "heev", "geev", "gesvd", "geqrf", "ungqr"), "cuSOLVER"),
+    **dict.fromkeys(("gesv", "potrf", "heev", "gesvd", "geqrf", "ungqr"), "cuSOLVER"),
 }
 
 

@@ -45,7 +45,10 @@ class Fft(Library):
 
     def fft(self, source: Layout, out: Layout, *, lengths: tuple[int, ...], inverse: bool) -> Work:
         key = lengths, _TYPES[source.dtype.char + out.dtype.char], out.shape[0]
-        plan = self._recent[key] = self._recent.pop(key, None) or self._planned(*key)
+        if key not in self._recent:
+            with self._context.outside_capture():
+                self._recent[key] = self._planned(*key)
+        plan = self._recent[key] = self._recent.pop(key)
 
         def enqueue(queue: QueueDriver, places: Sequence[Location]) -> None:
             start, result, scratch = (place.address for place in places)
@@ -64,7 +67,14 @@ class Fft(Library):
         plan = _Plan(cufft.create())
         self._made[plan.handle] = weakref.ref(plan)
         cufft.set_auto_allocation(plan.handle, 0)
-        plan.scratch_bytes = cufft.make_plan_many64(
-            plan.handle, len(lengths), list(lengths), 0, 1, 0, 0, 1, 0, kind, count
-        )
+        try:
+            plan.scratch_bytes = cufft.make_plan_many64(
+                plan.handle, len(lengths), list(lengths), 0, 1, 0, 0, 1, 0, kind, count
+            )
+        except cufft.cuFFTError as error:
+            error.add_note(
+                "while a graph is being recorded, a length with a prime factor over 127 cannot be "
+                "planned: transform that shape once beforehand"
+            )
+            raise
         return plan

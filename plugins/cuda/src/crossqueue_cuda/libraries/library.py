@@ -25,7 +25,7 @@ def data_type(operand: Layout) -> int:
 
 
 class Library(ABC):
-    """Its methods that are named for routines give their `Work`."""
+    """Its methods that are named for routines give their `Work`, with no context current."""
 
     def __init__(self, context: StreamContext) -> None:
         self._context = context
@@ -38,13 +38,17 @@ class Library(ABC):
     def checked(self, name: str) -> Callable[..., Work | None]:
         """Give a routine whose two halves each hold the lock, and raise crossqueue's errors."""
 
+        routine = getattr(self, name)
+
         def prepare(operands: Sequence[Layout], **options: Any) -> Work | None:
-            work: Work | None = self._call(name, getattr(self, name), *operands, **options)
+            work: Work | None = self._call(name, routine, *operands, **options)
             if work is None:
                 return None
 
             def enqueue(queue: QueueDriver, places: Sequence[Location]) -> None:
-                self._call(name, work.enqueue, queue, places)
+                # At any call a library may allocate, which would ruin another thread's capture.
+                with self._context.outside_capture():
+                    self._call(name, work.enqueue, queue, places)
 
             return Work(work.scratch_bytes, enqueue)
 
@@ -52,11 +56,11 @@ class Library(ABC):
 
     def _call(self, name: str, function: Callable[..., Any], *given: Any, **options: Any) -> Any:
         try:
-            # At any call a library may allocate, which would ruin another thread's capture.
-            with self._lock, self._context.outside_capture():
+            with self._lock:
                 return function(*given, **options)
         except _ERRORS as error:
             call = f"{type(error).__name__.removesuffix('Error')}'s {name}"
             if "ALLOC_FAILED" in str(error):
                 raise OutOfMemoryError(f"{call} has no room: free some device memory") from error
-            raise DriverError(call, str(error).partition(" ")[0], int(error.status)) from error
+            label, hint = str(error).partition(" ")[0], " ".join(getattr(error, "__notes__", ()))
+            raise DriverError(call, label, int(error.status), hint) from error

@@ -1,4 +1,4 @@
-"""cuSOLVER's factorisations. Stacks of small matrices take the batched forms, where there are any."""
+"""cuSOLVER's factorisations. A stack of small matrices takes a batched form, if there is one."""
 
 from __future__ import annotations
 
@@ -33,6 +33,10 @@ class Solver(Library):
         super().__init__(context)
         self._blas, self._lock = blas, blas._lock
         self._handles: tuple[int, int] | None = None
+
+    def _call(self, name: str, function: Callable[..., Any], *given: Any, **options: Any) -> Any:
+        with self._context.outside_capture():  # Even a workspace's size depends on the device.
+            return super()._call(name, function, *given, **options)
 
     def _opened(self) -> tuple[int, int]:
         """Give the handle, and the default parameters."""
@@ -94,16 +98,6 @@ class Solver(Library):
         if count == 1 or n > _BATCHED_SIDE:
             return self._generic("syevd", (a, values, status), arguments)
         return self._generic("syev_batched", (a, values, status), arguments, _EIGEN_BATCH)
-
-    def geev(self, a: Layout, values: Layout, *rest: Layout) -> Work | None:
-        n, kind = a.shape[1], data_type(a)
-
-        def arguments(matrix: int, found: int, vectors: int = 0) -> tuple[int, ...]:
-            jobs = _NO_VECTORS, _VECTORS if len(rest) > 1 else _NO_VECTORS
-            bases = kind, 0, n, kind, vectors, n
-            return *jobs, n, kind, matrix, n, data_type(values), found, *bases, kind
-
-        return self._generic("geev", (a, values, *rest), arguments)
 
     def gesvd(self, a: Layout, values: Layout, *rest: Layout) -> Work | None:
         (_, m, n), kind = a.shape, data_type(a)
