@@ -37,12 +37,14 @@ class _Layout:
         return attrgetter(*names) if names else lambda node: ()
 
 
-def _within(values: Iterable[Any]) -> Iterator[ir.Expr]:
+def _within(values: Iterable[Any]) -> list[ir.Expr]:
+    found = []
     for value in values:
-        if type(value) is tuple:
-            yield from _within(value)
-        elif type(value) in _EXPRESSIONS:
-            yield value
+        if type(value) in _EXPRESSIONS:
+            found.append(value)
+        elif type(value) is tuple:
+            found += _within(value)
+    return found
 
 
 # Tables are several times quicker than a `match`, and every pass spends much of its time here.
@@ -103,16 +105,19 @@ def walk(body: list[ir.Stmt]) -> Iterator[ir.Stmt]:
 def subexpressions(roots: Iterable[ir.Expr]) -> Iterator[ir.Expr]:
     """Visit each object in some expressions once, operands first, with no recursion."""
     seen: set[int] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
+    opened: list[ir.Expr] = []
+    pending: list[ir.Expr | None] = [*roots]  # None follows the operands of one that is opened.
+    pending.reverse()
     while pending:
-        expr, opened = pending.pop()
-        if opened:
-            yield expr
-        elif id(expr) not in seen:
-            seen.add(id(expr))
-            if parts := operands(expr):
-                pending.append((expr, True))
-                pending += [(part, False) for part in parts[::-1]]
+        expr = pending.pop()
+        if expr is None:
+            yield opened.pop()
+        elif (key := id(expr)) not in seen:
+            seen.add(key)
+            if parts := _OPERANDS[type(expr)](expr):
+                opened.append(expr)
+                pending.append(None)
+                pending += parts[::-1]
             else:
                 yield expr
 

@@ -89,11 +89,9 @@ class _Verifier:
             for part in subexpressions(expressions(stmt)):
                 self._node(part)
                 self._expression(part)
-                is_whole = isinstance(stmt, ir.Assign) and stmt.value is part
-                self.require(
-                    self._low or is_whole or not isinstance(part, ir.Load),
-                    "a load is within an expression",
-                )
+                if type(part) is ir.Load and not self._low:
+                    is_whole = isinstance(stmt, ir.Assign) and stmt.value is part
+                    self.require(is_whole, "a load is within an expression")
             if var := assigned(stmt):
                 self._variable(var)
                 self.require(
@@ -111,10 +109,10 @@ class _Verifier:
             self._counting.pop()
 
     def _node(self, node: ir.Stmt | ir.Expr) -> None:
-        is_high = isinstance(node, ir.HIGH_NODES) or (
-            isinstance(node, ir.Binary) and node.op in ("floordiv", "mod")
-        )
-        self.require(not (self._low and is_high), f"a {type(node).__name__} was not lowered")
+        if isinstance(node, ir.HIGH_NODES) or (
+            type(node) is ir.Binary and node.op in ("floordiv", "mod")
+        ):
+            self.require(not self._low, f"a {type(node).__name__} was not lowered")
         for memory in touched(node):
             self.require(memory in self._function.memories, f"{memory.name} is not declared")
             if memory.space == "constant":
@@ -122,6 +120,8 @@ class _Verifier:
                 self.require(0 < len(memory.contents) == memory.count, "a table's count is wrong")
 
     def _variable(self, var: ir.Var) -> None:
+        if self._types.get(var.name) is var.type:
+            return
         self.require(re.fullmatch(r"\w+", var.name, re.ASCII), f"{var.name!r} is no name")
         self.require(
             self._types.setdefault(var.name, var.type) is var.type, f"{var.name} has two types"
@@ -129,12 +129,8 @@ class _Verifier:
 
     def _same(self, type: Type, *parts: ir.Expr | None) -> None:
         for part in filter(None, parts):
-            self.require(
-                part.type is type,
-                f"{printing.expression(part)} is {part.type}, not {type}"
-                if part.type is not type
-                else "",
-            )
+            if part.type is not type:
+                self.require(False, f"{printing.expression(part)} is {part.type}, not {type}")
 
     def _counts(self, *parts: ir.Expr | None) -> None:
         self.require(
