@@ -4,9 +4,11 @@ A test that takes `device` or `queue` runs once for each selected device.
 """
 
 import collections
+import gc
 import os
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -18,6 +20,7 @@ from crossqueue.runtime.resources.inventory import FEATURES
 from crossqueue.runtime.selection import choose
 
 _DEVICES = pytest.StashKey[list[xq.Device]]()
+_LAST_FILE = pytest.StashKey[Path]()
 _GAP = "declares that it lacks"
 
 
@@ -78,6 +81,18 @@ def _devices_for(node: Any) -> list[xq.Device]:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "device" in metafunc.fixturenames and (devices := _devices_for(metafunc.definition)):
         metafunc.parametrize("device", devices, ids=lambda each: each.selector, indirect=True)
+
+
+def pytest_runtest_protocol(item: pytest.Item) -> None:
+    # Many tests run the cycle collector, which need not search again what earlier files have left.
+    if item.config.stash.get(_LAST_FILE, None) != item.path:
+        item.config.stash[_LAST_FILE] = item.path
+        gc.collect()
+        gc.freeze()
+
+
+def pytest_sessionfinish() -> None:
+    gc.unfreeze()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
