@@ -28,16 +28,18 @@ lint: setup
 	mypy
 	lint-imports
 
-rigs: setup
+rigs: .venv/bin/python
 	for rig in $(RIGS); do $(MAKE) -C tests/rigs/$$rig || exit; done
 
-test-rigs: rigs
+test-rigs: setup rigs
 	for rig in $(RIGS); do tests/rigs/$$rig/check || exit; done
 
 setup: .venv/tools $(addprefix .venv/plugin-,$(GPU_PLUGINS))
 
-.venv/core: pyproject.toml plugins/host/pyproject.toml $(NATIVE)
-	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml plugins/host/pyproject.toml $(NATIVE) | .venv/bin/python
 	$(PIP) install -e . -e plugins/host
 	touch $@
 

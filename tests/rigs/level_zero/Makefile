@@ -39,4 +39,4 @@ $(OUT)/libze_rig.so: $(OBJECTS)
 $(OUT)/env.sh: $(HERE)env.sh.in | $(CONDA)/installed
 	mkdir -p $(OUT)/loader
 	cd $(OUT)/loader && ln -sf ../conda/lib/libze_*.so.1 ../conda/lib/libstdc++.so.6 .
-	sed 's|@RIGS@|$(OUT)|g' $< > $@
+	sed -e 's|@RIGS@|$(OUT)|g' -e 's|@HERE@|$(HERE)|g' $< > $@

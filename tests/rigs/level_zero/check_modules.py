@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from crossqueue import Error
@@ -68,15 +69,16 @@ def main():
         sys.exit(f"{arguments.folder} has no modules")
     failed = False
     # Both of Intel's compilers leave files in the working folder.
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         os.chdir(folder)
-        for name, check, chosen in (
-            ("spirv-val", validate, modules),
-            ("ocloc", compile_offline, spread(modules, arguments.sample, 0.25)),
-            ("Intel's driver", build_in_driver, spread(modules, arguments.sample, 0.75)),
+        for name, run, check, chosen in (
+            ("spirv-val", pool.map, validate, modules),
+            ("ocloc", pool.map, compile_offline, spread(modules, arguments.sample, 0.25)),
+            ("Intel's driver", map, build_in_driver, spread(modules, arguments.sample, 0.75)),
         ):
             start = time.monotonic()
-            refusals = [f"{module}: {text}" for module in chosen if (text := check(module))]
+            answers = zip(chosen, run(check, chosen), strict=True)
+            refusals = [f"{module}: {text}" for module, text in answers if text]
             seconds = time.monotonic() - start
             taken = f"{len(chosen) - len(refusals)} of {len(chosen)}"
             print(
