@@ -210,6 +210,11 @@ uint32_t amdgcn_readlane_i32(uint32_t site, uint32_t value, uint32_t lane) {
   return processor->offers[lane % processor->lanes];
 }
 
+uint64_t amdgcn_readlane_i64(uint32_t site, uint64_t value, uint32_t lane) {
+  uint64_t low = amdgcn_readlane_i32(site, uint32_t(value), lane);
+  return low | uint64_t(amdgcn_readlane_i32(site, uint32_t(value >> 32), lane)) << 32;
+}
+
 uint32_t amdgcn_readfirstlane_i32(uint32_t site, uint32_t value) {
   exchange(site, value);
   return processor->offers[__builtin_ctzll(processor->active_lanes)];
