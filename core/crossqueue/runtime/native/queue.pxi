@@ -646,10 +646,12 @@ cdef inline int end_issue(TimelineBase native, Submission submission, bint ended
 
 cdef list marks_after(list submissions, TimelineBase own):
     cdef Submission submission, marked
+    cdef TimelineBase native
     cdef list marks = []
     for submission in submissions:
-        if submission.state == ISSUED and submission.native is not own:
-            marked = submission.native._cover(submission)
+        native = submission.native
+        if submission.state == ISSUED and native is not own:
+            marked = native._cover(submission)
             if marked is not None and marked.mark not in marks:
                 marks.append(marked.mark)
     return marks

@@ -1,4 +1,7 @@
 # Commands in native queues: which have ended, and what the others keep alive.
+#
+# Call a `cdef` method of `submission.native` through a variable. Cython only borrows the object of
+# such a call, and another thread that retires the submission may drop the last reference to it.
 
 cdef enum:
     RAN_INLINE = -1
@@ -516,10 +519,12 @@ cdef int resolve_doubts(Submission submission) except -1:
     """Inherit what the checks of its dependencies found. It has ended, so they all have."""
     cdef list doubts = submission.doubts
     cdef Submission earlier
+    cdef TimelineBase native
     cdef bint failed = False
     for earlier in doubts:
         if earlier.state == ISSUED:
-            earlier.native._retire(earlier)
+            native = earlier.native
+            native._retire(earlier)
         failed |= earlier.causes is not None
     if failed and submission.doubts is doubts and submission.inherit(doubts, submission.submitted):
         submission.log.add(submission.causes, False)
