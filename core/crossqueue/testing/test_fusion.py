@@ -145,6 +145,30 @@ def test_lanes_keep_a_row_while_it_is_reduced_and_used(queue, monkeypatch, shape
         np.testing.assert_allclose(found.numpy(), expected, rtol=1e-5)
 
 
+def test_a_long_row_updates_the_total_that_its_lanes_all_read(queue):
+    def work(m, x, totals):
+        totals += m.sum(x, axis=1)
+        x -= totals[:, None]
+        return x, totals, x * m.all(x < -1200, axis=1, keepdims=True)
+
+    given = np.arange(1800, dtype="float32").reshape(3, 600) % 5, np.array([0, 9, 3], "float32")
+    results = xq.fuse(work)(xp, *map(queue.array, given))
+    assert [x.tolist() for x in results] == [x.tolist() for x in work(np, *given)]
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_reduction_may_read_no_array(queue, axis):
+    @xq.fuse
+    def work(value):
+        x = queue.empty((3, 20), "int32")
+        x[...] = value
+        return xp.sum(x, axis=axis), xp.sum(xp.prod(queue.empty((50, 0), "int32"), axis=1))
+
+    for value in 3, 4:
+        total, count = work(value)
+        assert total.tolist() == np.full((3, 20), value).sum(axis).tolist() and count.item() == 50
+
+
 def test_a_users_kernel_fuses_with_the_expressions_around_it(queue):
     a = queue.array(VALUES)
     with queue.record() as graph:

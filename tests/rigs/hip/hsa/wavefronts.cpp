@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <span>
 
 #include "stand_in.h"
@@ -214,6 +215,20 @@ uint64_t amdgcn_readlane_i64(uint32_t site, uint64_t value, uint32_t lane) {
   uint64_t low = amdgcn_readlane_i32(site, uint32_t(value), lane);
   return low | uint64_t(amdgcn_readlane_i32(site, uint32_t(value >> 32), lane)) << 32;
 }
+
+float amdgcn_readlane_f32(uint32_t site, float value, uint32_t lane) {
+  return std::bit_cast<float>(amdgcn_readlane_i32(site, std::bit_cast<uint32_t>(value), lane));
+}
+
+double amdgcn_readlane_f64(uint32_t site, double value, uint32_t lane) {
+  return std::bit_cast<double>(amdgcn_readlane_i64(site, std::bit_cast<uint64_t>(value), lane));
+}
+
+// A narrower value travels in the low bits of the same register.
+[[gnu::alias("amdgcn_readlane_i32")]] decltype(amdgcn_readlane_i32) amdgcn_readlane_i1,
+    amdgcn_readlane_i8, amdgcn_readlane_i16;
+[[gnu::alias("amdgcn_readlane_f32")]] decltype(amdgcn_readlane_f32) amdgcn_readlane_f16,
+    amdgcn_readlane_bf16;
 
 uint32_t amdgcn_readfirstlane_i32(uint32_t site, uint32_t value) {
   exchange(site, value);
