@@ -134,6 +134,15 @@ def test_a_determinant_may_overflow_on_its_way(queue, only_routines):
     assert_close(xp.linalg.det(x), 1.0)
 
 
+@pytest.mark.parametrize("pivot", [np.inf, -np.inf, -1e-320, 1e-320j])
+def test_a_determinant_keeps_the_sign_of_an_extreme_pivot(queue, only_routines, pivot):
+    a = np.array([[pivot]])
+    for found, expected in zip(
+        xp.linalg.slogdet(queue.array(a)), np.linalg.slogdet(a), strict=True
+    ):
+        np.testing.assert_allclose(found.numpy(), expected)
+
+
 @pytest.mark.parametrize("dtype", LAPACK_TYPES)
 def test_transforms(queue, only_routines, dtype):
     a = random((3, 4, 2, 5), dtype)

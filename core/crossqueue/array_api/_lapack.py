@@ -77,7 +77,11 @@ def _inv(a: Array, out: Array) -> Array:
 def _split_diagonal(index: Any, signs: Any, logs: Any, lu: Any, pivots: Any, status: Any) -> None:
     matrix, i = index
     value = signs.dtype.type(lu[matrix, i, i])
-    signs[index] = (value if pivots[index] == i + 1 else -value) / abs(value)
+    if signs.dtype.kind == "c":  # A complex quotient would overflow for a subnormal number.
+        sign = complex(value.real / abs(value), value.imag / abs(value))
+    else:
+        sign = -1 if value < 0 else 1
+    signs[index] = sign if pivots[index] == i + 1 else -sign
     logs[index] = np.log(abs(value))
     if status[matrix] != 0:  # What follows a zero pivot may be anything.
         signs[index], logs[index] = 0, -np.inf
