@@ -4,10 +4,12 @@ import sys
 import threading
 import time
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
 import crossqueue as xq
+from crossqueue.runtime.scheduling import joins
 from crossqueue.testing._commands import increment, slow_fill
 
 pytestmark = pytest.mark.backend("host")
@@ -42,3 +44,15 @@ def test_a_dropped_queue_outlives_a_launch_that_waits_to_mark_it(queue, monkeypa
         sys.setswitchinterval(interval)
     launcher.join()
     assert x.tolist() == [6]
+
+
+def test_two_threads_may_reach_for_the_last_join(monkeypatch):
+    class Contested(list):
+        def pop(self):
+            joins._start_joins([super().pop()])
+            return super().pop()
+
+    started, join = [], SimpleNamespace(after=None)
+    monkeypatch.setattr(joins, "start_join", lambda submission, _: started.append(submission))
+    joins._start_joins(Contested([join]))
+    assert started == [join]

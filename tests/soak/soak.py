@@ -20,7 +20,7 @@ import numpy as np
 
 import crossqueue as xq
 from crossqueue.runtime.support import ownership
-from crossqueue.testing._commands import add, increment
+from crossqueue.testing._commands import add, eventually, increment
 from crossqueue.testing._random_programs import RandomProgram
 
 THREADS = 3
@@ -115,6 +115,8 @@ def main():
         faulthandler.dump_traceback_later(60 + options.commands / 2000, exit=True)
         submitted, injected = one_round(seeds, devices, options.commands / ROUNDS, options.burst)
         total, failures = total + submitted, failures + injected
+        # On a busy machine, other threads can take a second to let go.
+        eventually(lambda: not held_handles(devices).keys() & {"queue", "memory"})
         states.append((held_handles(devices), resident_bytes()))
         print(f"{total:>9,} commands: {states[-1][1] >> 20} MiB, {dict(states[-1][0])}", flush=True)
     (handles, memory), (last_handles, last_memory) = states[1], states[-1]

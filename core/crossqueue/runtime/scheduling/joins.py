@@ -73,7 +73,10 @@ def start_join(
 @_native.uninterrupted
 def _start_joins(submissions: list[Submission]) -> None:
     while submissions:
-        submission = submissions.pop()
+        try:
+            submission = submissions.pop()
+        except IndexError:  # Another thread has taken the last.
+            return
         start_join(submission, submission.after or [])
 
 
