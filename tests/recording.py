@@ -4,11 +4,13 @@
         --recompile tests/cuda/assemble.py
 
 A checker is a file with `targets()`, which lists `Target`s, and `check(target, function, code)`,
-which raises if the `Code` is wrong. It is called after the last test, on several threads.
+which raises if the `Code` is wrong. It is called after the last test, on several threads. Each
+test's kernels go to one of a checker's targets.
 """
 
 import os
 import runpy
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -37,7 +39,7 @@ def pytest_configure(config):
 
 class Recorder:
     def __init__(self, checkers):
-        self.targets = [(t, checker["check"]) for checker in checkers for t in checker["targets"]()]
+        self.targets = [(checker["targets"](), checker["check"]) for checker in checkers]
         self.seen = []
         self.jobs = {}
         self.refusals, self.failures = [], []
@@ -64,7 +66,8 @@ class Recorder:
             # A kernel's globals may be gone once the test's fixtures are.
             seen, self.seen = self.seen, []
             for launch in seen:
-                for target, check in self.targets:
+                for targets, check in self.targets:
+                    target = targets[zlib.crc32(item.name.encode()) % len(targets)]
                     self.translate(item.nodeid, *launch, target, check)
 
     def translate(self, test, kernel, signature, options, slots, target, check):

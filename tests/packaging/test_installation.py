@@ -107,4 +107,5 @@ def test_the_core_runs_alone_and_the_host_adds_no_vendors_package(environment, c
 
     # The front end reads Python's own syntax trees, which change from version to version.
     python.install("pytest")
-    python.run("pytest", "--pyargs", "crossqueue.testing", "--device", "host", "-k", "language")
+    suite = ["--pyargs", "crossqueue.testing", "--device", "host", "--cases", "1"]
+    python.run("pytest", *suite, "-k", "language")

@@ -7,6 +7,7 @@ import collections
 import gc
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAMES",
         default="",
         help="backends, joined by commas, that must have a device among those tested",
+    )
+    group.addoption(
+        "--cases", metavar="N", type=int, help="run at most so many cases of a test on a device"
     )
 
 
@@ -81,6 +85,22 @@ def _devices_for(node: Any) -> list[xq.Device]:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "device" in metafunc.fixturenames and (devices := _devices_for(metafunc.definition)):
         metafunc.parametrize("device", devices, ids=lambda each: each.selector, indirect=True)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[Any]) -> None:
+    if (most := config.option.cases) is None:
+        return
+    if most < 1:
+        raise pytest.UsageError("--cases must be 1 or more")
+    tests = collections.defaultdict(list)
+    # By a checksum, since the first cases tend to be the plain ones.
+    for item in sorted(items, key=lambda item: zlib.crc32(item.name.encode())):
+        device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        tests[item.parent, item.name.partition("[")[0], device].append(item)
+    others = {item for cases in tests.values() for item in cases[most:]}
+    config.hook.pytest_deselected(items=list(others))
+    items[:] = [item for item in items if item not in others]
 
 
 def pytest_runtest_protocol(item: pytest.Item) -> None:
