@@ -72,6 +72,15 @@ def test_long_float32_sums_do_not_drift(queue, shape):
     np.testing.assert_allclose(xp.sum(x, axis=0).numpy(), shape[0] * 0.1, rtol=5e-7)
 
 
+@pytest.mark.backend("host")
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_large_sums_with_each_width_of_vector(queue, monkeypatch, lanes):
+    monkeypatch.setattr(queue.device._record.target, "vector_lanes", lanes)
+    for shape, axis in ((40, 30011 + lanes), 1), ((2**20 + lanes + 1,), 0), ((9000 + lanes, 3), 0):
+        data = np.random.default_rng(lanes).integers(-99, 99, shape)
+        np.testing.assert_array_equal(queue.array(data).sum(axis).numpy(), data.sum(axis))
+
+
 def test_a_spread_at_its_limits(queue):
     x = queue.array([[1, 2], [1, np.inf], [-1e300, 1e300], [1e300, 1e300]])
     np.testing.assert_array_equal(xp.var(x, axis=1).numpy(), [0.25, np.nan, np.inf, 0])

@@ -28,7 +28,7 @@ RUN = 16
 """A work-item joins so many elements before it joins their state to the rest, for accuracy."""
 MAX_SHARE = 32 * RUN
 BATCH = 4
-"""A GPU's lane loads so many elements of a row at once."""
+"""A lane may load so many elements of a row at once."""
 
 
 @func

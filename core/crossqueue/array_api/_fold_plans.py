@@ -26,6 +26,8 @@ GPU_MIN_ROW = 8
 CPU_MIN_ROWS = (16, 128)
 """A shorter row is one work-item's. The second is for states of several numbers, which cost a CPU
 more to join across lanes."""
+CPU_MIN_BATCHED = 1 << 20
+"""The elements from which a plain sum's loop is worth unrolling, which is slower to compile."""
 GPU_GROUP = 256
 GPU_ITEMS_PER_UNIT = 2048
 
@@ -172,7 +174,10 @@ def _rows_pass(others: list[_Axis], row: _Axis, share: int, work: _Work) -> _Pla
     size = NDRange((-(-_count(others) // rows) * rows, parts * lanes), (rows, lanes))
     left = [*others, row._replace(extent=parts)]
     step, states = _pass(kernels.fold_rows, [*others, row], left, share, size)
-    if not (is_cpu or is_cached or share % kernels.BATCH):
+    if is_cpu:
+        if len(row.strides) == work.numbers == 1 and _count([*others, row]) >= CPU_MIN_BATCHED:
+            step = step._replace(batch=kernels.BATCH)
+    elif not (is_cached or share % kernels.BATCH):
         is_packed = all(0 <= stride <= work.itemsize for stride in row.strides)
         has_runs = is_packed and (row.extent % kernels.BATCH == 0 or _count(others) == 1)
         step = step._replace(batch=kernels.BATCH, has_runs=has_runs)
@@ -203,9 +208,10 @@ def _column_share(device: DeviceRecord, width: int, share: int) -> int:
 
 
 def _group_size(work: _Work) -> int:
-    """On a CPU a group is one vector, so that it reads in order."""
-    size = VECTOR // (1 + (work.itemsize >= 8)) if work.device.info.type == "cpu" else GPU_GROUP
-    return _power_of_two(min(size, work.device.target.max_group_size))
+    """On a CPU a group is one step of two vectors. A larger one would read each line in parts."""
+    target, is_cpu = work.device.target, work.device.info.type == "cpu"
+    size = 2 * target.vector_lanes // (1 + (work.itemsize >= 8))
+    return _power_of_two(min(size if is_cpu else GPU_GROUP, target.max_group_size))
 
 
 def _power_of_two(number: int) -> int:

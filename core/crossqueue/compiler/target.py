@@ -87,6 +87,8 @@ class Target(ABC):
     is compiled once and called. With None, it has no calls."""
     fp64: bool = True
     subgroup_size: int = 1
+    vector_lanes: int = 16
+    """On a CPU, the 32-bit numbers in a register."""
     max_group_size: int = 1024
     max_local_bytes: int = 48 * 1024
     interprets: bool = False

@@ -16,6 +16,7 @@ def small_shares(monkeypatch):
     monkeypatch.setattr(_fold_plans, "MIN_SHARE", 4)
     monkeypatch.setattr(_fold_plans, "MAX_SHARE", 20)
     monkeypatch.setattr(_fold_plans, "GPU_GROUP", 128)
+    monkeypatch.setattr(_fold_plans, "CPU_MIN_BATCHED", 512)
     _folds._passes.cache_clear()
     yield
     _folds._passes.cache_clear()

@@ -43,6 +43,7 @@ class CpuTarget(Target):
         self.backend = backend
         self._machine = machine.native() if arch is None else machine.named(arch)
         self.arch = self._machine.cpu if arch is None else arch.strip().lower()
+        self.vector_lanes = self._machine.vector_bits // 32
 
     def fingerprint(self) -> str:
         return f"{self._machine} LLVM {codegen.binding().llvm_version_info}"
