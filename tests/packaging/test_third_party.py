@@ -67,6 +67,16 @@ def test_it_passes_the_conformance_suite_and_its_gaps_are_reported(toy, python):
     assert "toy:0 declares that it lacks large_ranges" in output.partition("declared gaps")[2]
 
 
+def test_a_quick_run_has_one_case_of_each_test_on_each_device(toy, python):
+    def collected(*options):
+        suite = ["-m", "pytest", "-q", "--co", "--pyargs", "crossqueue.testing.test_reductions"]
+        output = python(toy, *suite, "--device", "toy:0;host:0", *options)
+        return re.findall(r"::(\w+)\[.*?(toy:0|host:0)", output)
+
+    every, few = collected(), collected("--cases", "1")
+    assert sorted(few) == sorted(set(every)) and len(few) < len(every)
+
+
 def test_it_is_in_the_enum_the_selector_the_target_and_the_listing(toy, python, ls):
     script = """
         import sys
