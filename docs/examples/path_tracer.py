@@ -21,10 +21,10 @@ def nearest(spheres, origin, direction):
     """Give the distance to the first sphere on a ray, and its number, which is -1 for none."""
     best, which = math.inf, -1
     for number, sphere in enumerate(spheres):
-        offset = sphere["centre"] - origin
-        inside = (along := offset @ direction) ** 2 - offset @ offset + sphere["radius"] ** 2
-        if inside > 0 and 1e-3 < along - math.sqrt(inside) < best:
-            best, which = along - math.sqrt(inside), number
+        along = (offset := sphere["centre"] - origin) @ direction
+        if (inside := along**2 - offset @ offset + sphere["radius"] ** 2) > 0:
+            if 1e-3 < (distance := along - math.sqrt(inside)) < best:
+                best, which = distance, number
     return best, which
 
 
