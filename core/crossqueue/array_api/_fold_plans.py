@@ -81,15 +81,16 @@ class _Work(NamedTuple):
 
 
 def plan(shape: Shape, strides: tuple[Shape, ...], folded: Shape, *traits: Any) -> tuple[Pass, ...]:
-    """Plan the folding of some axes of arrays that have one shape, into a result in C order."""
+    """Plan the folding of some axes, for arrays of one shape or none, into a result in C order."""
     work = _Work(*traits)
     weights = _c_strides([n if axis in folded else 1 for axis, n in enumerate(shape)])
     outs = _c_strides([1 if axis in folded else n for axis, n in enumerate(shape)])
+    by_axis = [tuple(each[axis] for each in strides) for axis in range(len(shape))]
     axes = [
         _Axis(shape[axis], steps, weights[axis] * work.has_positions, 0)
         if axis in folded
         else _Axis(shape[axis], steps, 0, outs[axis])
-        for axis, steps in enumerate(zip(*strides, strict=True))
+        for axis, steps in enumerate(by_axis)
     ]
     passes: list[Pass] = []
     while axes or not passes:

@@ -17,17 +17,20 @@ class Alignments:
     """How many low bits of each variable are always zero."""
 
     def __init__(self, body: list[ir.Stmt]) -> None:
-        statements = [(var, stmt) for stmt in walk(body) if (var := assigned(stmt)) is not None]
-        self._zeros: dict[str, int] = {}
-        if not any(isinstance(stmt, ir.For | ir.Loop) for stmt in walk(body)):
-            return
-        left = [(var.name, stmt) for var, stmt in statements if var.type.is_integer]
-        self._zeros = {name: _ALL for name, _ in left}
-        while left:
+        statements = list(walk(body))
+        has_loops = any(isinstance(stmt, ir.For | ir.Loop) for stmt in statements)
+        assignments = [
+            (var.name, stmt)
+            for stmt in (statements if has_loops else ())
+            if (var := assigned(stmt)) is not None and var.type.is_integer
+        ]
+        self._zeros = {name: _ALL for name, _ in assignments}
+        before: dict[str, int] = {}
+        while self._zeros != before:
             before = self._zeros.copy()
-            for name, stmt in left:
-                self._zeros[name] = min(self._zeros[name], self._given_by(stmt))
-            left = [each for each in left if self._zeros[each[0]]] * (self._zeros != before)
+            for name, stmt in assignments:
+                if self._zeros[name]:
+                    self._zeros[name] = min(self._zeros[name], self._given_by(stmt))
 
     def of(self, memory: ir.Memory, offset: ir.Expr) -> int:
         """Give the bytes that an element is known to be aligned to, or 0."""

@@ -39,7 +39,7 @@ class Group:
             (own, other)
             for other in accesses
             for own in self.accesses.get(other.region.memory, ())
-            if (own.writes or other.writes) and meet(own.region, other.region)
+            if (own.writes or other.writes) and _meet(own.region, other.region)
         ]
 
     def admits(
@@ -149,6 +149,6 @@ def _inline(
     return True
 
 
-def meet(one: Region, other: Region) -> bool:
+def _meet(one: Region, other: Region) -> bool:
     (low, high), (other_low, other_high) = one.span(), other.span()
     return low < other_high and other_low < high

@@ -60,11 +60,10 @@ def _with_passes(step: Step, node: Node, work: Reduction, device: DeviceRecord) 
     """See a reduction's arrays as its passes take them."""
     given: list[Any] = list(step.arguments)
     places = [n for n, (_, x) in enumerate(given) if isinstance(x, View)]
-    # What is made of scalars alone is planned as a broadcast array, whose layout is then left over.
-    strides = tuple(given[n][1].strides for n in places[1:]) or ((0,) * len(node.shape),)
+    strides = tuple(given[n][1].strides for n in places[1:])
     itemsizes = tuple(region.dtype.itemsize for region in reversed(node.regions()))
     passes = work.passes(device, node.shape, strides, itemsizes)
-    for n, layout in zip(places, passes.layouts, strict=False):
+    for n, layout in zip(places, passes.layouts, strict=True):
         memory, view = given[n]
         given[n] = memory, View._over(view._storage, view._offset, *layout, view.dtype)
     return step._replace(arguments=tuple(given), passes=passes.launch)
