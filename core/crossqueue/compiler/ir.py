@@ -5,8 +5,11 @@ scalars, and each conversion is a `Cast`. Both operands of an operation have one
 have no effects, though `Load` sees the statements before it. A variable is zero until it is
 assigned.
 
-float16 and bfloat16 are only held, loaded, stored, selected, cast and bit-cast: their arithmetic
+Floats of 8 and 16 bits are only held, loaded, stored, selected, cast and bit-cast: their arithmetic
 is float32's, with a cast after each step.
+
+In a tile kernel the work-item is the tile, whichever threads a target gives it. Tiles are variables
+too, at both levels. Each statement on them reads all its operands before it assigns.
 
 There are two levels. The *high* one is the same for all targets. It has the nodes in `HIGH_NODES`,
 floordiv and mod, and any `Math`, and a `Load` there is the whole value of an `Assign`. Lowering
@@ -36,6 +39,8 @@ class Type(StrEnum):
     U16 = "uint16"
     U32 = "uint32"
     U64 = "uint64"
+    F8_E4M3 = "float8_e4m3fn"
+    F8_E5M2 = "float8_e5m2"
     F16 = "float16"
     BF16 = "bfloat16"
     F32 = "float32"
@@ -44,11 +49,16 @@ class Type(StrEnum):
     @cached_property
     def bits(self) -> int:
         """The width in memory."""
-        return 8 if self is Type.BOOL else int(self.value.lstrip("abfilnotu"))
+        return 8 if self is Type.BOOL else int(self.value.lstrip("abfilnotu").partition("_")[0])
 
     @cached_property
     def is_float(self) -> bool:
         return "float" in self.value
+
+    @cached_property
+    def is_narrow_float(self) -> bool:
+        """Whether this is a float whose arithmetic is float32's."""
+        return self.is_float and self.bits < 32
 
     @cached_property
     def is_integer(self) -> bool:
@@ -136,7 +146,7 @@ class Reduction:
     @property
     def working_type(self) -> Type:
         """The type of the values that are combined, which is rounded to `type` only at the end."""
-        return Type.F32 if self.type in (Type.F16, Type.BF16) else self.type
+        return Type.F32 if self.type.is_narrow_float else self.type
 
 
 @immutable
@@ -544,9 +554,122 @@ class Output:
     number: int
 
 
+@immutable
+class Tile:
+    """A variable of `2**bits` elements in a row. Only the statements on it give them a shape."""
+
+    type: Type
+    name: str
+    bits: int
+
+
+@immutable
+class View:
+    """A tile's elements in another order, with some left out or repeated.
+
+    Extents are powers of two, so a transpose, a broadcast or a slice only moves the bits of the
+    flat index. Bit k of an element's index here is bit `bits[k]` of its index in the tile, or if
+    that is None, changes nothing. The index is then xored with `flips`. No bit is named twice.
+    """
+
+    tile: Tile | None
+    """With None, each element is that index itself, as an int32."""
+    bits: tuple[int | None, ...]
+    flips: int = 0
+
+    @property
+    def type(self) -> Type:
+        return self.tile.type if self.tile else Type.I32
+
+
+@mutable
+class TileLoad:
+    """Fill a tile, in C order of `shape`, from an array's elements from `origin` on.
+
+    The array is `offset` elements into the memory, and has `extents` and `strides`. Wherever it has
+    no element, the tile gets `fill`. If the array is dense along some axis, that is the last.
+    """
+
+    tile: Tile
+    memory: Memory
+    offset: Expr
+    extents: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    origin: tuple[Expr, ...]
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    """Where the array is a whole argument that is `ArrayType.boxed`: its axis for each of these."""
+    fill: Expr
+
+
+@mutable
+class TileStore:
+    """The reverse of `TileLoad`. What lies outside the array is left out."""
+
+    value: View
+    memory: Memory
+    offset: Expr
+    extents: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    origin: tuple[Expr, ...]
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+
+
+@mutable
+class TileMap:
+    """Set each element to a routine's result for the operands' elements, and then the scalars."""
+
+    tile: Tile
+    routine: Routine
+    operands: tuple[View, ...]
+    scalars: tuple[Expr, ...] = ()
+
+
+@mutable
+class TileFold:
+    """Fold each run of neighbouring elements to one, in any order. `op` is a `Reduction`'s.
+
+    Both have one type, which is no narrow float.
+    """
+
+    tile: Tile
+    op: Literal["sum", "prod", "min", "max"]
+    value: View
+
+
+@mutable
+class TileProduct:
+    """Multiply two stacks of matrices, and add a third, in any order and with fused steps.
+
+    All are in C order. `left` and `right` have one type, and are cast to the tile's, which is the
+    addend's too and is neither a bool nor a narrow float. The lengths are given as bits.
+    """
+
+    tile: Tile
+    left: View
+    right: View
+    addend: View | None
+    row_bits: int
+    column_bits: int
+    depth_bits: int
+    freedom: Freedom = ""
+    """If "fast", float32 may lose its low bits first, and float8 be added with fewer."""
+
+
+@mutable
+class TileItem:
+    """Take the one element of a view that has no bits."""
+
+    var: Var
+    value: View
+
+
+TileStmt: TypeAlias = TileLoad | TileStore | TileMap | TileFold | TileProduct | TileItem
+
 Stmt: TypeAlias = (
     Assign | Index | Report | Store | Atomic | Combine | If | Block | Loop | For | Exit | Barrier
-    | Fence | Collective | Foreign | Output
+    | Fence | Collective | Foreign | Output | TileStmt
 )  # fmt: skip
 
 HIGH_NODES = (Address, Within, Pick, Index, Report)
@@ -571,6 +694,8 @@ class Function:
     short_extents: tuple[int, ...] = ()
     """The range's last extents, if they are known. Only a CPU's target is told them."""
     options: Options = field(default_factory=Options)
+    tile_shape: tuple[int, ...] | None = None
+    """That of a `TileRange`, for which the range counts tiles."""
 
     @property
     def folds(self) -> dict[Fold, list[Reduction]]:

@@ -77,13 +77,17 @@ def lowered(
     particular: bool = False,
 ) -> Lowered:
     """Give the IR that a target takes, for launches like one with these slots, or for any."""
+    if function.tile_shape:
+        from crossqueue.compiler.tiles.fusion import fuse
+
+        function = passes.done("tile fusion", fuse(function), low=False)
     function = keep_in_registers(function, on_cpu="host" in target.traits)
     passes.done("scalar replacement", function, low=False)
     function, preconditions = eliminate_checks(
         _with_options(function), slots, particular=particular
     )
     passes.done("bounds-check elimination", function, low=False)
-    if any(isinstance(stmt, ir.For) for stmt in walk(function.body)):
+    if not function.tile_shape and any(isinstance(s, ir.For) for s in walk(function.body)):
         from crossqueue.compiler.checks.versioning import version_loops
 
         function = version_loops(function, predicts_branches="host" in target.traits)
@@ -169,9 +173,9 @@ def _accesses(function: ir.Function) -> tuple[frozenset[int], frozenset[int]]:
     for stmt in walk(function.body):
         node = stmt.value if isinstance(stmt, ir.Assign) else stmt
         slots = {memory.slot for memory in touched(node) if memory.space == "global"}
-        if not isinstance(node, ir.Store):
+        if not isinstance(node, ir.Store | ir.TileStore):
             reads |= slots
-        if not isinstance(node, ir.Load):
+        if not isinstance(node, ir.Load | ir.TileLoad):
             writes |= slots
     return frozenset(reads), frozenset(writes)
 

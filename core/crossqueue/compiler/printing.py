@@ -18,6 +18,8 @@ def text(function: ir.Function) -> str:
     ]
     if function.short_extents:
         lines.append(f"    short_extents {function.short_extents}")
+    if function.tile_shape:
+        lines.append(f"    tile_shape {function.tile_shape}")
     for m in function.memories:
         lines.append(
             f"    {m.space} {m.name}: {m.type}(slot={m.slot}, count={m.count}, align={m.align}, "
@@ -167,4 +169,39 @@ def heading(stmt: ir.Stmt) -> str:
             return f"{_into(stmt.result)}{stmt.kind}({parts}){outputs}"
         case ir.Output():
             return f"{_into(stmt.var)}output({stmt.number})"
-    assert_never(stmt)
+    return _on_tiles(stmt)
+
+
+def _view(view: ir.View) -> str:
+    bits = ",".join("_" if bit is None else str(bit) for bit in view.bits)
+    return f"{view.tile.name if view.tile else 'index'}<{bits}>" + f"^{view.flips}" * bool(
+        view.flips
+    )
+
+
+def _window(stmt: ir.TileLoad | ir.TileStore) -> str:
+    parts = [_call(name, *getattr(stmt, name)) for name in ("origin", "extents", "strides")]
+    place = _element(stmt.memory, stmt.offset)
+    return f"window({place}, {', '.join(parts)}, shape={stmt.shape}, axes={stmt.axes})"
+
+
+def _on_tiles(stmt: ir.TileStmt) -> str:
+    match stmt:
+        case ir.TileStore():
+            return f"{_window(stmt)} = {_view(stmt.value)}"
+        case ir.TileItem():
+            return _into(stmt.var) + _view(stmt.value)
+        case ir.TileLoad():
+            value = f"{_window(stmt)} or {expression(stmt.fill)}"
+        case ir.TileMap():
+            given = [*map(_view, stmt.operands), *map(expression, stmt.scalars)]
+            value = f"map {stmt.routine.name}({', '.join(given)})"
+        case ir.TileFold():
+            value = f"{stmt.op}({_view(stmt.value)})"
+        case ir.TileProduct():
+            given = [_view(view) for view in (stmt.left, stmt.right, stmt.addend) if view]
+            lengths = (1 << stmt.row_bits, 1 << stmt.column_bits, 1 << stmt.depth_bits)
+            value = f"{_marked('product', stmt.freedom)}({', '.join(given)}, {lengths})"
+        case _:
+            assert_never(stmt)
+    return f"{stmt.tile.name}: {stmt.tile.type}[{1 << stmt.tile.bits}] = {value}"

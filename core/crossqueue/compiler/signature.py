@@ -48,6 +48,12 @@ class ArrayType:
     grain: int = 0
     """For a structured dtype: the greatest power of two, up to 16, that divides the address, the
     strides and the item's size. Its strides are then counted in these, and not in elements."""
+    dense_axis: int | None = None
+    """Only for a tile kernel: an axis whose stride is one element."""
+    boxed: bool = False
+    """Only for a tile kernel: the address, the length of the dense axis and the stride of each other
+    that is longer than 1 are multiples of 16 bytes. Those strides are positive and below 2**40
+    bytes, and the extents are from 1 to 2**30."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -115,6 +121,8 @@ class Signature:
     a tuple of each one's start, length and step. All but the last two share the first of `ndim`."""
     keywords: tuple[str, ...] = ()
     """The names by which the last arguments are passed."""
+    tile_shape: tuple[int, ...] | None = None
+    """That of a `TileRange`. The rest describes a range over the tuple of its `counts`."""
 
     def index_of(self, axes: Sequence[int], ids: Sequence[int]) -> tuple[int, ...]:
         """Give the user's index of a work-item, given the first argument that `steps` adds."""

@@ -30,6 +30,8 @@ class Geometry:
     """Local memory that each launch must ask for, beside what the code declares."""
     one_row: bool = False
     """Whether `block` only sizes the grid, and is launched with all its threads along x."""
+    flat: bool = False
+    """Whether the grid is one row, with a block of `threads` for each item of the whole range."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,8 @@ class Code:
     """So is this: the function that the target was given, as text."""
     resources: Resources = Resources()
     """Those that the generator knows. `Target.measure` may tell more."""
+    derived: str = ""
+    """The plugin's own note of further arguments, which `KernelDriver.derive` makes."""
 
 
 class Target(ABC):

@@ -131,6 +131,7 @@ def routines(body: list[ir.Stmt], folds: Iterable[ir.Fold] = ()) -> list[ir.Rout
     """List the routines that some statements and folds run, directly or not."""
     used = (stmt.reduction.op for stmt in walk(body) if type(stmt) is ir.Combine)
     found = list(dict.fromkeys(op.step for op in (*folds, *used) if isinstance(op, ir.Fold)))
+    found += dict.fromkeys(stmt.routine for stmt in walk(body) if type(stmt) is ir.TileMap)
     pending = [*(step.body for step in found), body]
     while pending:
         for part in parts_of(pending.pop()):

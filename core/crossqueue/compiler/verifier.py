@@ -10,6 +10,7 @@ from typing import assert_never
 from crossqueue.compiler import ir, printing
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.ranges import LIMITS
+from crossqueue.compiler.tiles import uses, views
 from crossqueue.compiler.traversal import (
     assigned,
     bodies,
@@ -21,7 +22,6 @@ from crossqueue.compiler.traversal import (
     walk,
 )
 
-_HALVES = (Type.F16, Type.BF16)
 _ON_FLOATS = {"add", "sub", "mul", "div", "min", "max", "copysign"}
 _ON_BOOLS = {"and", "or", "xor", "not", "min", "max", "add", "mul"}
 _ONLY_ON_FLOATS = {"copysign", "sqrt", "floor", "ceil", "trunc", "rint"}
@@ -194,7 +194,40 @@ class _Verifier:
             case ir.Block() | ir.Loop():
                 pass
             case _:
+                self._on_tiles(stmt)
+
+    def _on_tiles(self, stmt: ir.TileStmt) -> None:
+        self.require(self._function.tile_shape, "it is no tile kernel")
+        for view in uses.read(stmt):
+            named = [bit for bit in view.bits if bit is not None]
+            count = view.tile.bits if view.tile else 31
+            is_within = max(named, default=-1) < count and view.flips < 1 << count
+            self.require(is_within and len(set(named)) == len(named), "a view's bits are wrong")
+        given = [(view.type, len(view.bits)) for view in uses.read(stmt)]
+        match stmt:
+            case ir.TileLoad() | ir.TileStore():
+                self._counts(stmt.offset, *stmt.extents, *stmt.strides, *stmt.origin)
+                ranks = set(map(len, (stmt.extents, stmt.strides, stmt.origin, stmt.shape)))
+                self.require(len(ranks) == 1, "the ranks differ")
+                if isinstance(stmt, ir.TileLoad):
+                    self._same(stmt.tile.type, stmt.fill)
+                    given = [(stmt.tile.type, stmt.tile.bits)]
+                wanted = [(stmt.memory.type, sum(map(views.log2, stmt.shape)))]
+            case ir.TileMap():
+                self._same(stmt.tile.type, stmt.routine.result)
+                given += [(each.type, stmt.tile.bits) for each in stmt.scalars]
+                wanted = [(each.type, stmt.tile.bits) for each in stmt.routine.parameters]
+            case ir.TileFold():
+                wanted = [(stmt.tile.type, max(given[0][1], stmt.tile.bits))]
+            case ir.TileProduct():
+                size, type = stmt.tile.bits + stmt.depth_bits, stmt.left.type
+                wanted = [(type, size - stmt.column_bits), (type, size - stmt.row_bits)]
+                wanted += [(stmt.tile.type, stmt.tile.bits)] * bool(stmt.addend)
+            case ir.TileItem():
+                wanted = [(stmt.var.type, 0)]
+            case _:
                 assert_never(stmt)
+        self.require(given == wanted, "the tiles' types or sizes do not fit")
 
     def _expression(self, expr: ir.Expr) -> None:
         type = expr.type
@@ -222,12 +255,12 @@ class _Verifier:
                 if type.is_float:
                     is_defined = (
                         expr.op in _ON_FLOATS | _ONLY_ON_FLOATS | {"neg", "abs"}
-                        and type not in _HALVES
+                        and not type.is_narrow_float
                     )
                 self.require(is_defined, f"{type} has no {expr.op}")
             case ir.Compare():
                 self._same(expr.left.type, expr.right)
-                self.require(expr.left.type not in _HALVES, "16-bit floats are compared")
+                self.require(not expr.left.type.is_narrow_float, "narrow floats are compared")
             case ir.Select():
                 self._same(Type.BOOL, expr.condition)
                 self._same(type, expr.if_true, expr.if_false)

@@ -37,12 +37,15 @@ from crossqueue.language.kernel import Const, Kernel, func, kernel
 from crossqueue.language.launching import NDRange, Reduction
 from crossqueue.language.primitives import fma, unrolled
 from crossqueue.language.targeting import asm, extern, target
+from crossqueue.language.tiles import Tile, TileRange, load, store
 
 __all__ = [
     "Const",
     "Kernel",
     "NDRange",
     "Reduction",
+    "Tile",
+    "TileRange",
     "asm",
     "atomic_add",
     "atomic_and",
@@ -63,9 +66,11 @@ __all__ = [
     "group_reduce",
     "group_scan",
     "kernel",
+    "load",
     "local_array",
     "private_array",
     "random",
+    "store",
     "subgroup_all",
     "subgroup_any",
     "subgroup_ballot",

@@ -24,6 +24,7 @@ from crossqueue.errors import UnsupportedError
 from crossqueue.language.composites import assemble
 from crossqueue.language.kernel import Kernel
 from crossqueue.language.launching import Reduction
+from crossqueue.language.tiles import Tile
 from crossqueue.plugin.drivers import Launch
 
 __all__ = ["unpack_arguments", "view_memory"]
@@ -77,9 +78,12 @@ def sorted_out(
 
 def user_index(signature: Signature, axes: Sequence[int], place: Any) -> Any:
     """Give a kernel's first argument, for a work-item's place in `Launch.size`."""
-    if not axes:
+    if not axes and signature.tile_shape is None:
         return place
-    index = signature.index_of(axes, place if isinstance(place, tuple | list) else (place,))
+    index = tuple(place) if isinstance(place, tuple | list) else (place,)
+    index = signature.index_of(axes, index) if axes else index
+    if signature.tile_shape is not None:
+        return Tile.at(index, signature.tile_shape)
     return index if signature.tuple_index else index[0]
 
 

@@ -290,6 +290,13 @@ class KernelDriver(Resource):
     max_group_size: int | None = None
     """A limit below the device's, where this kernel has one."""
 
+    def derive(self, slots: bytes) -> bytes:
+        """Give the whole argument buffer for a launch's slots, where `Code.derived` is set.
+
+        Only a queue with `NativeCalls` asks.
+        """
+        return slots
+
     def allow_local_bytes(self, nbytes: int) -> None:
         """Get ready for launches with this `Launch.local_bytes`, or raise if it cannot be had."""
         if nbytes:

@@ -12,12 +12,14 @@ from crossqueue.compiler.ranges import Ranges
 from crossqueue.compiler.reports import Sites
 from crossqueue.compiler.target import Target
 from crossqueue.compiler.tidying import eliminate_dead_code
-from crossqueue.compiler.traversal import mapped, operands, with_operands
+from crossqueue.compiler.traversal import mapped, operands, walk, with_operands
 
 
 def lower(function: ir.Function, target: Target, library: Library) -> tuple[ir.Function, Sites]:
     """Give a function at the low level, and what it may report."""
     steps = [stmt for fold in function.folds for stmt in fold.step.body]
+    maps = (stmt.routine for stmt in walk(function.body) if type(stmt) is ir.TileMap)
+    steps += [stmt for routine in maps for stmt in routine.body]
     lowering = _Lowering(function, target, Routines(target, library, function.body + steps), {})
     reductions = lowering.reductions(function)
     body, sites = lowering.reporting.finish(lowering.body(function.body))
@@ -50,12 +52,14 @@ class _Lowering:
     def reductions(self, function: ir.Function) -> list[ir.Reduction]:
         """Give a function's reductions with their folds lowered, as its `Combine`s then have."""
         for fold, stored in function.folds.items():
-            step = fold.step
-            inner = _Lowering(step.as_function(), self._target, self._routines, self._lowered)
-            body, _ = eliminate_dead_code(inner.body(step.body), step.results)
-            low = replace(fold, step=ir.Routine(step.name, step.parameters, body, *step.results))
+            low = replace(fold, step=self._step(fold.step, fold.step.name))
             self._reductions |= {each: replace(each, op=low) for each in stored}
         return [self._reductions.get(each, each) for each in function.reductions]
+
+    def _step(self, step: ir.Routine, name: str) -> ir.Routine:
+        inner = _Lowering(step.as_function(), self._target, self._routines, self._lowered)
+        body, _ = eliminate_dead_code(inner.body(step.body), step.results)
+        return ir.Routine(name, step.parameters, body, *step.results)
 
     def body(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
         with self._out.inside([]) as made:
@@ -76,6 +80,8 @@ class _Lowering:
                 write(made.site, list(made.words))
             case ir.Combine() if made.reduction in self._reductions:
                 out.body.append(replace(made, reduction=self._reductions[made.reduction]))
+            case ir.TileMap():
+                out.body.append(replace(made, routine=self._step(made.routine, out.name("map"))))
             case ir.Loop():
                 before, top = self.reporting.escape(made)
                 out.body += *before, ir.Loop(made.label, top + self.body(made.body))

@@ -24,7 +24,7 @@ from crossqueue.language.launching import OPERATIONS, SEARCHES
 from crossqueue.runtime._native import Tag, Trait, dtype_of
 from crossqueue.runtime.commands.keywords import names_of
 
-_HEADER = struct.Struct("=QB???3I")
+_HEADER = struct.Struct("=QB?B?3I")
 
 
 def signature_of(packed: bytes, constants: list[object]) -> Signature:
@@ -45,7 +45,10 @@ def signature_of(packed: bytes, constants: list[object]) -> Signature:
     if steps:
         number = ScalarType(as_dtype("int64"), weak=True)
         arguments.insert(0, TupleType((number,) * 3 * len(steps), tuple))
-    known = tuple(filter(None, local))
+    known, tile_shape = tuple(filter(None, local)), None
+    if grouped == Tag.TILED:
+        lengths = packed[_HEADER.size - 12 : _HEADER.size]
+        grouped, known, tile_shape = False, (), tuple(1 << n - 1 for n in lengths if n)
     return Signature(
         ndim,
         tuple(arguments),
@@ -55,6 +58,7 @@ def signature_of(packed: bytes, constants: list[object]) -> Signature:
         short_extents=() if grouped else known,
         steps=tuple(steps),
         keywords=keywords,
+        tile_shape=tile_shape,
     )
 
 
@@ -80,15 +84,19 @@ def _argument(
             items = [_argument(next(entries), entries, constants) for _ in range(first)]
             return TupleType(tuple(items), cls)
     is_records = tag == Tag.RECORDS
+    boxed, ndim = divmod(second, Trait.FOR_TILES)
+    dense_axis = traits // Trait.FOR_TILES - 1
     return ArrayType(
         dtype_of(_word(next(entries)) if is_records else first),
-        ndim=second,
+        ndim=ndim,
         layout="contiguous" if traits & Trait.CONTIGUOUS else (
             "rows" if traits & Trait.ROWS else "strided"
         ),
         aligned=bool(traits & Trait.ALIGNED),
         overlaps=bool(traits & Trait.OVERLAPS),
         grain=first if is_records else 0,
+        dense_axis=None if dense_axis < 0 else dense_axis,
+        boxed=bool(boxed),
     )  # fmt: skip
 
 

@@ -234,7 +234,7 @@ def compile_for(
     if value:
         options = options._replace(unchecked=value in ("0", "false", "no", "off"))
     changing = {name for name, count in kernel.changes.copy().items() if count >= _CHANGES_TO_HIDE}
-    if signature.steps and not isinstance(kernel, Kernel):
+    if (signature.steps or signature.tile_shape) and not isinstance(kernel, Kernel):
         raise ArgumentError(f"kernel {kernel.name} has no source, so its size is up to three ints")
     compiled = compile_kernel(
         kernel,
@@ -247,7 +247,8 @@ def compile_for(
         changing=changing,
         listing=listing,
     )
-    if target.interprets and isinstance(kernel, Kernel) and (signature.steps or signature.keywords):
+    is_plain = not (signature.steps or signature.keywords or signature.tile_shape)
+    if target.interprets and isinstance(kernel, Kernel) and not is_plain:
         from crossqueue.plugin.arguments import Positional
 
         return replace(compiled, kernel=Positional(kernel, signature))
