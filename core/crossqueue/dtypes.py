@@ -12,15 +12,20 @@ from crossqueue.errors import ArgumentError
 
 DType: TypeAlias = np.dtype[Any]
 
+FLOAT8_NAMES = ("float8_e4m3fn", "float8_e5m2")
+ML_NAMES = (*FLOAT8_NAMES, "bfloat16")
+"""The types that ml_dtypes adds to NumPy. Only their users pay for its import."""
+
 NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *FLOAT8_NAMES,
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
 
 # NumPy works out `dtype.name` in Python, which would cost more than an allocation from the pool.
 _known: dict[object, DType] = {
     spec: dtype
-    for dtype in (np.dtype(name) for name in NAMES if name != "bfloat16")
+    for dtype in (np.dtype(name) for name in NAMES if name not in ML_NAMES)
     for spec in (dtype, dtype.name, dtype.type)
 }
 
@@ -34,11 +39,11 @@ def as_dtype(spec: Any) -> DType:
         spec = name if name in NAMES else spec
     if isinstance(spec, str) and spec.strip().lower() in NAMES:
         spec = spec.strip().lower()
-        if spec == "bfloat16":
+        if spec in ML_NAMES:
             with forks.postponed():
-                import ml_dtypes  # Only bfloat16's users pay for this import.
+                import ml_dtypes
 
-            spec = ml_dtypes.bfloat16
+            spec = getattr(ml_dtypes, spec)
     dtype = _parsed(spec)
     if dtype is None or dtype.name not in NAMES:
         shown = repr(spec) if dtype is None else str(dtype)

@@ -18,7 +18,7 @@ from crossqueue.array_api._operands import (
     queue_on,
 )
 from crossqueue.compiler.signature import MAX_RANK
-from crossqueue.dtypes import NAMES, DType, as_array_dtype, as_dtype
+from crossqueue.dtypes import ML_NAMES, NAMES, DType, as_array_dtype, as_dtype
 from crossqueue.errors import ArgumentError
 from crossqueue.runtime import selection
 from crossqueue.runtime.api.array import Array
@@ -33,7 +33,7 @@ __all__ = [
 
 
 bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64 = map(as_dtype, NAMES[:9])
-float16, float32, float64, complex64, complex128 = map(as_dtype, (NAMES[9], *NAMES[11:]))
+float16, float32, float64, complex64, complex128 = map(as_dtype, (NAMES[11], *NAMES[13:]))
 
 _KINDS = {
     "bool": "b",
@@ -44,6 +44,7 @@ _KINDS = {
     "complex floating": "c",
     "numeric": "iufc",
 }
+_EXTRAS = ("float16", *ML_NAMES)
 _SINGLES = {float64: float32, complex128: complex64}
 
 
@@ -95,7 +96,7 @@ class NamespaceInfo:
         queue = queue_on(device)
         return {
             dtype.name: dtype
-            for dtype in (as_dtype(name) for name in NAMES if not name.endswith("float16"))
+            for dtype in (as_dtype(name) for name in NAMES if name not in _EXTRAS)
             if narrowed(dtype, queue) == dtype
             if kind is None or isdtype(dtype, kind)
         }

@@ -17,6 +17,7 @@ from crossqueue.dtypes import DType
 from crossqueue.errors import KernelError
 from crossqueue.language.kernel import Kernel, Launchable
 from crossqueue.language.launching import NDRange
+from crossqueue.language.tiles import TileRange
 from crossqueue.plugin.drivers import EventDriver, Location, MemoryKind, QueueDriver
 from crossqueue.runtime.api.array import Array
 from crossqueue.runtime.api.platform import Device
@@ -520,7 +521,7 @@ class QueueBase(PackerBase):
     def _queue_after(self, after: list[Submission]) -> NativeQueue: ...
     def parallel_for(
         self,
-        size: SupportsIndex | range | Sequence[SupportsIndex | range] | NDRange,
+        size: SupportsIndex | range | Sequence[SupportsIndex | range] | NDRange | TileRange,
         kernel: Launchable | NativeKernel,
         /,
         *args: object,

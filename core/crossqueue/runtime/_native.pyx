@@ -57,10 +57,11 @@ from collections import deque
 import numpy as np
 
 from crossqueue.compiler.compiled import MISSING
-from crossqueue.dtypes import NAMES, as_array_dtype, as_dtype
+from crossqueue.dtypes import ML_NAMES, NAMES, as_array_dtype, as_dtype
 from crossqueue.errors import ArgumentError, ArgumentOverflowError, one_of_type
 from crossqueue.language.composites import dataclass_fields, numbers_of
 from crossqueue.language.kernel import Launchable
+from crossqueue.language.tiles import TileRange
 from crossqueue.language.launching import (
     MAX_RESULT_LENGTH, MAX_RESULTS, OPERATIONS, SEARCHES, NDRange, Reduction, axes_of, held_number,
     identity_slots)

@@ -17,7 +17,6 @@ from crossqueue.compiler.frontend.conversion import (
     outcome,
     revealed,
     scalar,
-    working,
 )
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.hiding import fits_a_slot, follow
@@ -175,7 +174,7 @@ def apply(unit: Unit, symbol: str, kind: Kind, left: Number, right: Number) -> N
 
 def enter(unit: Unit, value: Number, kind: Kind) -> Scalar:
     """Convert a number to a kind, and on to the strong kind that formulas compute it in."""
-    if kind.is_half:
+    if kind.type.is_narrow_float:
         return Scalar(kinds.FLOAT32, operand(unit, value, kind))
     converted = scalar(unit, value, kind)
     strong = kind.strong
@@ -224,7 +223,7 @@ def _power(unit: Unit, kind: Kind, base: Number, exponent: Number) -> Number:
     least = 1 - most if kind.is_complex else -1
     if known in range(least, most + 1):
         count = int(complex(known).real)
-        wide = working(kind)
+        wide = kinds.FLOAT32 if kind.type.is_narrow_float else kind
         product = _multiply_out(unit, wide, convert(unit, convert(unit, base, kind), wide), count)
         return convert(unit, product, kind)
     if kind.is_complex:

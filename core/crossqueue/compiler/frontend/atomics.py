@@ -58,7 +58,7 @@ def _shared_array(array: Value, op: str) -> Array:
         )
     kind = array.kind
     takes_floats = op not in ("and", "or", "xor")
-    is_wide = kind.type.bits >= 32 or (op == "add" and kind.is_float)
+    is_wide = kind.type.bits >= 32 or (op == "add" and kind.is_half)
     if not (is_wide and (kind.is_integer or (takes_floats and kind.is_float))):
         halves = ", or float16 or bfloat16" * (op == "add")
         raise Refusal(

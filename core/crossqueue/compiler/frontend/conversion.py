@@ -229,7 +229,7 @@ def scalar(unit: Unit, value: Numeric, kind: Kind) -> Scalar:
 def operand(unit: Unit, value: Number, kind: Kind) -> ir.Expr:
     """Convert a real number, and give it in the type that the kind's arithmetic is done in."""
     expr = scalar(unit, value, kind).real
-    if not kind.is_half:
+    if not kind.type.is_narrow_float:
         return expr
     if isinstance(expr, ir.Const):
         return ir.Const(ir.Type.F32, expr.value)
@@ -242,7 +242,12 @@ def outcome(unit: Unit, expr: ir.Expr, kind: Kind) -> Scalar:
 
 
 def working(kind: Kind) -> Kind:
-    """Give the kind that a kind's arithmetic is done in."""
+    """Give the kind that several steps of a kind's arithmetic are done in, with one rounding."""
+    if kind.is_float8:  # ml_dtypes rounds each step, so its result depends on their order.
+        raise Refusal(
+            f"reductions, products of arrays and group functions do not take {kind}",
+            "cast it first, as in np.float32(v) or a.astype(np.float32)",
+        )
     return kinds.FLOAT32 if kind.is_half else kind
 
 
@@ -275,7 +280,7 @@ def truth(unit: Unit, value: Value) -> Number:
 
 
 def _nonzero(unit: Unit, expr: ir.Expr) -> ir.Expr:
-    if expr.type in (ir.Type.F16, ir.Type.BF16):
+    if expr.type.is_narrow_float:
         expr = ir.Cast(ir.Type.F32, expr)
     return unit.cast(BOOL, expr)
 

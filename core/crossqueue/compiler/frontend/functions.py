@@ -329,7 +329,7 @@ def _fma(unit: Unit, a: Value, b: Value, c: Value) -> Value:
     kind = functools.reduce(kinds.join, [value.kind for value in operands] + [kinds.FLOAT])
     if kind.is_complex:
         raise Refusal("fma() takes no complex number", "write a * b + c")
-    if kind.is_half:
+    if kind.type.is_narrow_float:
         numbers = (arithmetic.enter(unit, value, kind) for value in operands)
         return arithmetic.leave(unit, unit.call(formulas.half_fma, *numbers), kind)
     return arithmetic.library(unit, "fma", kind, *operands)

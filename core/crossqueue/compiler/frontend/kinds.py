@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from crossqueue.compiler import ir
-from crossqueue.dtypes import NAMES, DType, as_dtype
+from crossqueue.dtypes import ML_NAMES, NAMES, DType, as_dtype
 
 _PARTS = {"complex64": ir.Type.F32, "complex128": ir.Type.F64}
 _PYTHON_TYPES = {"bool": bool, "int64": int, "float64": float, "complex128": complex}
@@ -29,6 +29,7 @@ class Kind:
         self.is_integral = self.is_bool or self.is_integer
         self.is_float = "float" in name
         self.is_half = name.endswith("float16")
+        self.is_float8 = name.startswith("float8")
         self.is_complex = name in _PARTS
 
     @functools.cached_property
@@ -65,11 +66,11 @@ BOOL, INT, FLOAT, COMPLEX = (_KINDS[name, True] for name in _PYTHON_TYPES)
 STRONG_BOOL = _KINDS["bool", False]
 FLOAT32 = _KINDS["float32", False]
 
-# Naming bfloat16's class would import its package.
+# Naming one of ml_dtypes' classes would import it.
 _BY_CLASS = {
     _PYTHON_TYPES[name] if weak else np.dtype(name).type: kind
     for (name, weak), kind in _KINDS.items()
-    if name != "bfloat16"
+    if name not in ML_NAMES
 }
 
 

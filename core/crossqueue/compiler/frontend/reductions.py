@@ -54,6 +54,11 @@ def received(unit: Unit, argument: ReductionType, slot: int, name: str) -> Accum
             f"a Reduction of {kind} can only be a sum, not {argument.op!r}",
             "reduce the parts, or their abs()",
         )
+    if kind.is_float8:
+        raise Refusal(
+            f"a Reduction's `out` cannot be of {kind}",
+            "reduce into an array of float32, and cast the result",
+        )
     if argument.index is not None:
         search = _Search(unit, argument, slot, name)
         return Accumulator(lambda unit, _, value, index=None: search.combine(unit, value, index))

@@ -6,7 +6,6 @@ import math
 
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.text import (
-    HALVES,
     UNSIGNED,
     Builder,
     Value,
@@ -186,5 +185,5 @@ def identity(op: str, type: Type, width: int = 1) -> Value:
 
 def fold(out: Builder, op: str, left: Value, right: Value) -> Value:
     """Take one step of a "sum", "prod", "min" or "max", in a type that has arithmetic."""
-    assert left.type not in HALVES
+    assert not left.type.is_narrow_float
     return binary(out, _FOLDS[op], left, right)

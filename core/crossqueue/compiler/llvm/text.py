@@ -1,7 +1,7 @@
 """LLVM IR, written as text, which is several times quicker than building it as objects.
 
-A bool is an `i1`, except in memory. float16 and bfloat16 are held as their bits, in an `i16`, so
-that no target needs to know them.
+A bool is an `i1`, except in memory. Floats of 8 and 16 bits are held as their bits, in an `i8` or
+an `i16`, so that no target needs to know them.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from crossqueue.compiler.ir import Memory, Order, Type
 from crossqueue.dtypes import as_dtype
 
-HALVES = (Type.F16, Type.BF16)
+HALVES = tuple(type for type in Type if type.is_narrow_float)
 UNSIGNED = {8: Type.U8, 16: Type.U16, 32: Type.U32, 64: Type.U64}
 LLVM_ORDERS = {order: order for order in get_args(Order)} | {"relaxed": "monotonic"}
 
@@ -92,8 +92,8 @@ def _literal(type: Type, value: bool | int | float) -> str:
     if type is not Type.F64:
         with np.errstate(all="ignore"):
             rounded = np.array(number).astype(as_dtype(type.value))
-        if type in HALVES:
-            return str(int(rounded.view(np.int16)))
+        if type.is_narrow_float:
+            return str(int(rounded.view(f"int{type.bits}")))
         number = math.copysign(math.nan, number) if math.isnan(number) else float(rounded)
     # LLVM spells a float as the bits of the double that equals it.
     return "0x" + struct.pack(">d", number).hex().upper()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from crossqueue.dtypes import ML_NAMES
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import Mode, Use, View
 from crossqueue.runtime.commands import transfers
@@ -70,8 +71,8 @@ def to_dlpack(
 
 def host_interface(view: View) -> dict[str, Any]:
     """Describe a placed view in the format of NumPy's array interface."""
-    if view.dtype.name == "bfloat16":
-        raise AttributeError("the array interface has no name for bfloat16: use DLPack")
+    if view.dtype.name in ML_NAMES:
+        raise AttributeError(f"the array interface has no name for {view.dtype}: use DLPack")
     if view.dtype.names is not None:
         raise AttributeError(
             "the array interface would lose a structured type's layout: export each field, as "

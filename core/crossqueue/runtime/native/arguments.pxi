@@ -19,6 +19,7 @@ cpdef enum Tag:
     RECORDS = 6     # An array of them. The next 4 bytes are its dtype's code.
     AXIS = 7        # These come first, if `Signature.steps` has any.
     KEYWORDS = 8    # This comes last, and has a `Binding`'s number.
+    TILED = 2       # In the header, where an ND-range has 1. Bytes then give the tile's shape.
 
 cpdef enum Trait:
     CONTIGUOUS = 1
@@ -27,6 +28,9 @@ cpdef enum Trait:
     OVERLAPS = 8
     CUT = 16        # of a reduction
     IDENTITY = 32   # of a reduction. The next 4 bytes count its slots.
+    # In a tile kernel, an array's traits have this times one more than its dense axis, and its
+    # `ndim` has this added if it is boxed.
+    FOR_TILES = 16
 
 cdef struct Reference:
     PyObject *source    # a View, or an array that was read in place
@@ -56,6 +60,7 @@ cdef struct Packed:
     int64_t size[3]
     int64_t local[3]
     bint grouped
+    bint tiled
     bint small
     bint ordered        # no other library's array is on another stream
     bint synchronous    # the call must wait, since some memory's owner cannot be made to
@@ -212,9 +217,28 @@ cdef inline int add_array(Packed *packed, Layout *layout, Form *form, Reference 
         slots[1 + axis] = layout.shape[axis]
         slots[1 + ndim + axis] = form.steps[axis]
     if layout.code < TYPES:
+        if packed.tiled:
+            return add_key_for_tiles(packed, layout, form)
         return add_key(packed, ARRAY, layout.code, ndim, form.traits)
     add_key(packed, RECORDS, form.grain, ndim, form.traits)
     return add_word(packed, layout.code)
+
+
+cdef int add_key_for_tiles(Packed *packed, Layout *layout, Form *form) except -1:
+    """Add `ArrayType.dense_axis` and `ArrayType.boxed`."""
+    cdef int ndim = layout.ndim, dense = -1, axis
+    cdef int64_t span
+    for axis in range(ndim):
+        if form.steps[axis] == 1 and (dense < 0 or layout.shape[axis] > 1):
+            dense = axis
+    cdef bint boxed = dense >= 0 and form.address % 16 == 0
+    for axis in range(ndim):
+        boxed &= 0 < layout.shape[axis] <= 1 << 30
+        if axis == dense or layout.shape[axis] > 1:
+            span = (layout.shape[axis] if axis == dense else form.steps[axis]) * layout.item
+            boxed &= 0 < span < 1LL << 40 and span % 16 == 0
+    return add_key(
+        packed, ARRAY, layout.code, ndim + FOR_TILES * boxed, form.traits + FOR_TILES * (dense + 1))
 
 
 cdef inline void add_reference_at(Packed *packed, Form *form, Reference *reference) noexcept:
@@ -472,6 +496,8 @@ cdef int pack_value(
         slots[0] = 0
         if code == BFLOAT16:
             slots[0] = int(value.view(np.uint16))
+        elif code == FLOAT8_E4M3 or code == FLOAT8_E5M2:
+            slots[0] = int(value.view(np.uint8))
         else:
             cnp.PyArray_ScalarAsCtype(value, slots)
         add_key(packed, STRONG, code, 0, 0)

@@ -45,7 +45,7 @@ cdef enum:
     DL_READ_ONLY = 1
     DL_COPIED = 2
 
-cdef uint8_t[TYPES] DL_CODES = [6, 0, 0, 0, 0, 1, 1, 1, 1, 2, 4, 2, 2, 5, 5]
+cdef uint8_t[TYPES] DL_CODES = [6, 0, 0, 0, 0, 1, 1, 1, 1, 10, 12, 2, 4, 2, 2, 5, 5]
 
 
 cdef inline int read_tensor(DLTensor *tensor, Layout *layout) except -1:
@@ -153,5 +153,6 @@ def capsule_of(View view, device, bint versioned, bint readonly, bint copied):
         export.plain = DLManaged(tensor, export, delete_plain)
         return PyCapsule_New(&export.plain, "dltensor", drop_capsule)
     flags = (DL_READ_ONLY if readonly else 0) | (DL_COPIED if copied else 0)
-    export.versioned = DLVersioned(1, 0, export, delete_versioned, flags, tensor)
+    cdef bint is_float8 = view.layout.code in (FLOAT8_E4M3, FLOAT8_E5M2)  # DLPack 1.1 added them.
+    export.versioned = DLVersioned(1, is_float8, export, delete_versioned, flags, tensor)
     return PyCapsule_New(&export.versioned, "dltensor_versioned", drop_capsule)

@@ -35,6 +35,8 @@ cdef class Specialisation:
     cdef int64_t[3] items
     cdef int64_t[3] block
     cdef bint one_row
+    cdef bint flat
+    cdef object derive              # the driver's method, if the code has derived arguments
     cdef int64_t[3] max_grid
     cdef int64_t[3] last_size       # and what `share_out` made of it
     cdef Shape last_shape
@@ -72,7 +74,8 @@ cdef class Specialisation:
         self.items = geometry.items
         if geometry.block is not None:
             self.block = geometry.block
-        self.one_row = geometry.one_row
+        self.one_row, self.flat = geometry.one_row, geometry.flat
+        self.derive = loaded.driver.derive if compiled.code.derived else None
         self.max_grid = geometry.max_grid
         self.last_size[0] = -1
         self.last_shape.local_bytes = geometry.local_bytes
@@ -136,6 +139,14 @@ cdef class Specialisation:
         cdef int64_t left = self.threads, blocks, room = self.max_blocks
         cdef int axis
         cdef bint empty = False
+        if self.flat:
+            blocks = 1
+            for axis in range(packed.ndim):
+                blocks *= packed.size[axis]
+            shape.grid[0] = max(min(blocks, self.max_grid[0], room or blocks), 1)
+            shape.block[0] = self.threads
+            shape.grid[1] = shape.grid[2] = shape.block[1] = shape.block[2] = 1
+            return self.reduces or blocks != 0
         for axis in range(3):
             need[axis] = packed.size[packed.ndim - 1 - axis] if axis < packed.ndim else 1
             empty |= need[axis] == 0
@@ -264,6 +275,10 @@ cdef inline bint launch_natively(
     TimelineBase native, Specialisation code, Shape *shape, uint64_t *slots, int count
 ) except -1:
     cdef int status
+    cdef bytes derived
+    if code.derive is not None:
+        derived = code.derive(PyBytes_FromStringAndSize(<char *>slots, 8 * count))
+        slots, count = <uint64_t *><char *>derived, len(derived) // 8
     if native.context.pageable:
         status = call_launch(native, code.function, shape, slots, 8 * count)
     else:

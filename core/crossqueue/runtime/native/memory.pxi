@@ -7,19 +7,21 @@ cdef enum:
 cdef enum:
     BOOL = 0
     INT64 = 4
-    BFLOAT16 = 10
-    FLOAT64 = 12
-    COMPLEX64 = 13
-    COMPLEX128 = 14
-    TYPES = 15
+    FLOAT8_E4M3 = 9
+    FLOAT8_E5M2 = 10
+    BFLOAT16 = 12
+    FLOAT64 = 14
+    COMPLEX64 = 15
+    COMPLEX128 = 16
+    TYPES = 17
 
-cdef int[TYPES] ITEM_BYTES = [1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16]
+cdef int[TYPES] ITEM_BYTES = [1, 1, 2, 4, 8, 1, 2, 4, 8, 1, 1, 2, 2, 4, 8, 8, 16]
 cdef dict _codes = {}
 cdef list _dtypes = [None] * TYPES
 cdef signed char[32] _code_of_number = [-1] * 32
 
 for _code, _name in enumerate(NAMES):
-    if _code != BFLOAT16:
+    if _name not in ML_NAMES:
         _dtypes[_code] = np.dtype(_name)
         _codes[_dtypes[_code]] = _code
         _code_of_number[_dtypes[_code].num] = _code

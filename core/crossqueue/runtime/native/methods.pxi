@@ -99,7 +99,7 @@ parallel_for($self, size, kernel, *args, depends_on=None, **keywords)
 
 Run a kernel once for each item of a range, and give the command's event.
 
-`size` is an int, a `range`, a tuple of up to eight of them, or an `NDRange`.
+`size` is an int, a `range`, a tuple of up to eight of them, an `NDRange` or a `TileRange`.
 
 >>> event = q.parallel_for(1000, saxpy, 2.0, x, y)  # doctest: +SKIP
 >>> event = q.parallel_for(range(1, n - 1), diffuse, new, old, rate=0.1)  # doctest: +SKIP

@@ -13,6 +13,10 @@ cdef int pack_size(Packed *packed, size) except -1:
     cdef bint as_tuple = False
     cdef uint32_t local
     cdef int64_t count = 1
+    cdef tuple tile_shape = None
+    packed.tiled = type(size) is TileRange
+    if packed.tiled:
+        size, tile_shape = size.counts, size.tile_shape
     packed.grouped, packed.small = False, True
     packed.slot_count, packed.key_bytes = 0, KEY_HEADER
     packed.local[0] = packed.local[1] = packed.local[2] = 0
@@ -44,7 +48,11 @@ cdef int pack_size(Packed *packed, size) except -1:
     for axis in range(3):
         local = packed.local[axis]
         memcpy(packed.key + 12 + 4 * axis, &local, 4)
-    if not packed.grouped:
+    if packed.tiled:
+        packed.key[10] = TILED
+        for axis in range(len(tile_shape)):
+            packed.key[12 + axis] = 1 + __builtin_ctz(<unsigned>tile_shape[axis])
+    elif not packed.grouped:
         for axis in range(packed.ndim - 1, 0, -1):
             if not 0 < packed.size[axis] < SHORT_ROW or count < MANY_ROWS * packed.size[axis]:
                 break

@@ -26,7 +26,7 @@ from crossqueue.runtime.resources.device_context import (
 from crossqueue.runtime.resources.inventory import DeviceRecord, inventory
 from crossqueue.runtime.resources.native_queue import NativeQueue, native_for_stream, service
 
-_DLPACK_VERSION = (1, 0)
+_DLPACK_VERSION = (1, 1)
 _UNORDERED = -1
 
 
