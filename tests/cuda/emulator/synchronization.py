@@ -54,6 +54,14 @@ def _initialise(i):
     return execute
 
 
+def _invalidate(i):
+    def execute(w, lanes):
+        for barrier, _ in mbarriers_at(w, i.operands[0], i.has("shared"), lanes):
+            del w.block.mbarriers[barrier.address]
+
+    return execute
+
+
 def _arrive(i):
     arrives, expects = bool(i.has("arrive")), i.has("expect_tx")
     state, address, *amount = i.operands if arrives else (0, *i.operands)
@@ -171,6 +179,7 @@ DECODERS = {
     },
     "bar.warp.sync": _warp_barrier,
     "mbarrier.init": _initialise,
+    "mbarrier.inval": _invalidate,
     "mbarrier.arrive": _arrive,
     "mbarrier.expect_tx": _arrive,
     "mbarrier.try_wait": _poll,

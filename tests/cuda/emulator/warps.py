@@ -25,7 +25,7 @@ MODIFIERS = re.compile(
     r"global|shared(::\w+)?|local|param(::entry)?|const|nc|c[agsv]|volatile|relaxed|acquire|"
     r"release|acq_rel|cta|gpu|sys|L[12]::\w+|sync|aligned|warp|idx|up|down|bfly|all|any|ballot|"
     r"m\d+n\d+(k\d+)?|row|col|trans|async|bulk|tensor|tile|[1-5]d|read|noinc|parity|"
-    r"mbarrier(::complete_tx::bytes)?|(bulk|commit|wait)_group|wait_all|init|arrive|"
+    r"mbarrier(::complete_tx::bytes)?|(bulk|commit|wait)_group|wait_all|init|inval|arrive|"
     r"expect_tx|(try|test)_wait|fence|mma_async"
 )
 IGNORED = {"fence", "membar", "prefetch", "setmaxnreg", "nanosleep"}
