@@ -16,7 +16,7 @@ from crossqueue.compiler.cpu.survey import CpuFacts
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.casts import widened
-from crossqueue.compiler.llvm.text import HALVES, LLVM_ORDERS, UNSIGNED, Value, constant, unwritten
+from crossqueue.compiler.llvm.text import LLVM_ORDERS, UNSIGNED, Value, constant, unwritten
 
 BINS = 4096
 MAX_BINNED_ARRAYS = 4
@@ -105,7 +105,7 @@ def _only_folded(survey: CpuFacts) -> list[tuple[ir.Memory, str]]:
         for memory, (op, *others) in uses.items()
         if not others
         and op in _FOLDS
-        and memory.type not in HALVES
+        and not memory.type.is_narrow_float
         and memory.space == "global"
         and not memory.overlaps
         and memory.name not in survey.accessed
@@ -151,7 +151,7 @@ def _update_shared(
     if op == "compare_exchange":
         found = _swap_if(out, pointer, _bits(out, values[1]), _bits(out, value), order)
         return ops.bitcast(out, found, type)
-    if op not in ("min", "max") and type not in HALVES:
+    if op not in ("min", "max") and not type.is_narrow_float:
         name = "xchg" if op == "exchange" else "fadd" if type.is_float else op
         return out.value(type, f"atomicrmw {name} ptr {pointer}, {value} {order}")
     retry, done = out.fresh("retry"), out.fresh("updated")

@@ -88,6 +88,8 @@ class Body:
         in_runs = not (survey.has_loops or function.local_size)
         self.reductions = Reductions(out, function, step, in_runs)
         self.group: Synchroniser | None = None
+        self.tiles: Callable[[ir.TileStmt], None] | None = None
+        """What writes the statements on tiles."""
         self._function = function
         self._place = place
         self._call = call
@@ -263,7 +265,8 @@ class Body:
                 self.out.jump(self._meeting if label.diverges else label.end)
                 self.out.start(self.out.fresh("unreachable"))
             case _:
-                raise AssertionError(f"{stmt} was not lowered")
+                assert self.tiles and isinstance(stmt, ir.TileStmt), f"{stmt} was not lowered"
+                self.tiles(stmt)
 
     def _output(self, number: int, type: Type) -> str:
         """Give the place where assembly leaves one of its results, for each lane."""

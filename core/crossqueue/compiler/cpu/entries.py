@@ -16,7 +16,7 @@ from crossqueue.compiler.cpu.machine import Machine
 from crossqueue.compiler.cpu.ranges import RangeSchedule
 from crossqueue.compiler.cpu.reductions import MAX_PIECES, RUN, Reductions
 from crossqueue.compiler.cpu.routines import EXACT_ROOTS, Routines
-from crossqueue.compiler.cpu.schedule import Schedule
+from crossqueue.compiler.cpu.schedule import MAX_STACK_BYTES, Schedule
 from crossqueue.compiler.cpu.survey import CpuFacts, most_operations
 from crossqueue.compiler.cpu.values import read_pointer, read_slot
 from crossqueue.compiler.cpu.width import choose_width, mostly_gathers, mostly_scatters
@@ -24,7 +24,6 @@ from crossqueue.compiler.frontend.diagnostics import DeviceLimitError
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.text import Features, Module, Value, table
 
-MAX_STACK_BYTES = 16 * 2**20
 BOUNDED_STACK_BYTES = 64 * 2**10
 BOUNDED_STEPS = 20_000
 MAX_STREAMS = 4
@@ -41,9 +40,10 @@ def write_module(
     function: ir.Function, survey: CpuFacts, machine: Machine, effort: Effort, entry: str
 ) -> tuple[str, int]:
     """Give the LLVM IR of `entry`, `entry_pieces` and `entry_finish`, and its vectors' width."""
-    width = choose_width(function, survey.usual, machine) if effort.vectors else 1
+    has_lanes = effort.vectors and not function.tile_shape
+    width = choose_width(function, survey.usual, machine) if has_lanes else 1
     schedule = _schedule(function, survey, machine, width)
-    analysis = Analysis(function, schedule.ids)
+    analysis = Analysis(schedule.function, schedule.ids)
     if width > 1 and (
         mostly_gathers(survey.usual, analysis) or mostly_scatters(survey.usual, analysis, machine)
     ):
@@ -80,6 +80,10 @@ def write_module(
 
 
 def _schedule(function: ir.Function, survey: CpuFacts, machine: Machine, width: int) -> Schedule:
+    if function.tile_shape:
+        from crossqueue.compiler.cpu.tiles.statements import TileSchedule  # Few kernels need it.
+
+        return TileSchedule(function, machine)
     if function.local_size is None:
         return RangeSchedule(function, survey, machine, width)
     return GroupSchedule(function, survey, width)
@@ -165,6 +169,7 @@ def _write_work(
             body.memories.bases[memory.name] = functools.partial(str, table(out.module, memory))
         else:
             schedule.allocate(body, memory)
+    schedule.prepare(body, own)
     body.memories.streams = {
         memory.name: out.test(
             "ge", read_slot(out, 0), out.machine.streams_from * 8 // memory.type.bits

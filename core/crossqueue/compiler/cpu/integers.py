@@ -5,7 +5,7 @@ from crossqueue.compiler.cpu.lanes import Lanes, Mask
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.casts import cast
-from crossqueue.compiler.llvm.text import HALVES, Value
+from crossqueue.compiler.llvm.text import Value
 
 
 def convert(out: Lanes, value: Value, type: Type, mask: Mask) -> Value:
@@ -13,7 +13,7 @@ def convert(out: Lanes, value: Value, type: Type, mask: Mask) -> Value:
     source = value.type
     integer = type if source.is_float else source
     crosses = source.is_float != type.is_float and integer.bits == 64
-    if out.machine.converts_int64 or not crosses or source in HALVES:
+    if out.machine.converts_int64 or not crosses or source.is_narrow_float:
         return cast(out, value, type)
     if source.is_float:
         size = ops.unary(out, "abs", value) if type.is_signed else value

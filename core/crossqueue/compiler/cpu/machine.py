@@ -32,6 +32,10 @@ class Machine:
         return self.triple.startswith("aarch64")
 
     @property
+    def vector_registers(self) -> int:
+        return 32 if self.has_mask_registers or self.is_arm else 16
+
+    @property
     def gathers_slowly(self) -> bool:
         """Whether a load for each lane beats its gather, as it does several times over on Zen."""
         return self.cpu.startswith("znver")

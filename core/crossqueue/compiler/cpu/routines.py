@@ -28,6 +28,10 @@ class Routines:
         self._effort = effort
         self._defined = set() if defined is None else defined
 
+    def within(self, out: Lanes) -> Routines:
+        """Give the writer of the calls in another function of the module."""
+        return Routines(out, self._effort, self._defined)
+
     def call(self, routine: ir.Routine, arguments: list[Value], mask: Mask) -> Value:
         out, width = self._out, max((value.width for value in arguments), default=1)
         symbol = self._symbol(routine, width, is_step=False)
@@ -65,34 +69,43 @@ class Routines:
             return out.spread(value)
         return out.keep(mask, value, out.spread(out.extract(value, out.first_lane(mask))))
 
-    def _define(self, routine: ir.Routine, symbol: str, width: int, is_step: bool) -> None:
-        # What is in private memory is varying, as a parameter must be. LLVM keeps it in registers.
-        memories = [
-            ir.Memory(f"passed_{number}", var.type, "private", count=1)
-            for number, var in enumerate((*routine.parameters, *routine.results))
+    def inline(self, routine: ir.Routine, arguments: list[Value]) -> list[Value]:
+        """Write a routine's body for all lanes. An argument that they share may be a scalar."""
+        out = self._out
+        # What is in private memory is varying, and in local uniform. LLVM keeps both in registers.
+        inputs = [
+            ir.Memory(f"in_{n}", type, "private" if width == out.width else "local", count=1)
+            for n, (type, _, width) in enumerate(arguments)
         ]
-        count = len(routine.parameters)
-        inputs, outputs = memories[:count], memories[count:]
+        outputs = [
+            ir.Memory(f"out_{n}", var.type, "private", count=1)
+            for n, var in enumerate(routine.results)
+        ]
         body: list[ir.Stmt] = [
             ir.Assign(var, ir.Load(var.type, memory, ZERO))
             for var, memory in zip(routine.parameters, inputs, strict=True)
         ]
         body += routine.body
         body += (ir.Store(m, ZERO, var) for m, var in zip(outputs, routine.results, strict=True))
-        function = replace(routine.as_function(), memories=memories, body=body)
-        survey = CpuFacts(body)
-        out = Lanes(self._out.module, self._out.machine, width, survey.mask_bits)
-        own, analysis = Routines(out, self._effort, self._defined), Analysis(function, {})
-        writer = Body(out, function, survey, analysis, self._effort, _no_place, own.call, own.step)
-        places = [out.array(memory.type, width) for memory in memories]
-        for memory, place in zip(memories, places, strict=True):
+        function = replace(routine.as_function(), memories=inputs + outputs, body=body)
+        survey, analysis = CpuFacts(body), Analysis(function, {})
+        writer = Body(
+            out, function, survey, analysis, self._effort, _no_place, self.call, self.step
+        )
+        places = {memory: out.array(memory.type, out.width) for memory in function.memories}
+        for memory, place in places.items():
             writer.memories.bases[memory.name] = functools.partial(str, place)
-        parameters = [Value(memory.type, f"%{memory.name}", width) for memory in inputs]
-        for parameter, place in zip(parameters, places, strict=False):
-            out.store(place, parameter)
+        for memory, argument in zip(inputs, arguments, strict=True):
+            out.store(places[memory], argument)
         writer.write(None)
-        pairs = zip(places[count:], outputs, strict=True)
-        results = [out.load(place, memory.type, width) for place, memory in pairs]
+        return [out.load(places[memory], memory.type, out.width) for memory in outputs]
+
+    def _define(self, routine: ir.Routine, symbol: str, width: int, is_step: bool) -> None:
+        out = Lanes(self._out.module, self._out.machine, width, CpuFacts(routine.body).mask_bits)
+        parameters = [
+            Value(var.type, f"%passed_{n}", width) for n, var in enumerate(routine.parameters)
+        ]
+        results = self.within(out).inline(routine, parameters)
         given = ", ".join(["ptr %slots"] * is_step + list(map(str, parameters)))
         type, result = results[0].llvm_type, results[0].name
         if is_step:

@@ -8,9 +8,12 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.analysis import Stride
 from crossqueue.compiler.cpu.control import Body
 from crossqueue.compiler.cpu.lanes import Lanes, index
+from crossqueue.compiler.cpu.routines import Routines
 from crossqueue.compiler.cpu.survey import CpuFacts
 from crossqueue.compiler.cpu.values import read_slot
 from crossqueue.compiler.llvm.text import Value
+
+MAX_STACK_BYTES = 16 * 2**20
 
 
 class Schedule(ABC):
@@ -45,6 +48,9 @@ class Schedule(ABC):
             # For all that LLVM knows this writes the memory, so reading it gives some value.
             body.out.do(f'call void asm sideeffect "", "r,~{{memory}}"(ptr {base})')
         body.memories.bases[memory.name] = lambda: base
+
+    def prepare(self, body: Body, routines: Routines) -> None:  # noqa: B027
+        """Set up what the body needs beside its memories, once those have their room."""
 
     def unit_counts(self, out: Lanes) -> list[Value]:
         """Count the units along each dimension."""

@@ -20,6 +20,7 @@ from crossqueue.compiler.traversal import (
 MAX_UNROLLED_SIZE = 400
 FOLDED = "dimension."
 """How the label begins, of a loop over one of the range's own dimensions."""
+_LOOPS = ir.Loop | ir.For | ir.TileStmt
 
 
 class CpuFacts:
@@ -47,12 +48,12 @@ class CpuFacts:
         self.accessed = self.lent | {
             use.memory.name
             for use in (*self.statements, *parts)
-            if isinstance(use, ir.Load | ir.Store)
+            if isinstance(use, ir.Load | ir.Store | ir.TileLoad | ir.TileStore)
         }
         """The memories that are touched in any way but atomically."""
         self.orders = any(map(orders, self.statements))
         """Others may be meant to see its writes, or it theirs, while it runs."""
-        self.has_loops = any(isinstance(stmt, ir.Loop | ir.For) for stmt in self.statements)
+        self.has_loops = any(isinstance(stmt, _LOOPS) for stmt in self.statements)
         self.may_spin = any(
             isinstance(inner, ir.Atomic) and inner.result in self.read
             for loop in self.statements
@@ -142,7 +143,7 @@ def most_operations(body: list[ir.Stmt]) -> float:
         if isinstance(stmt, ir.For):
             counts = rounds(stmt)
             inside *= math.inf if counts is None else max(1, len(counts))
-        total += inside
+        total += inside + _steps_on_tiles(stmt)
         if isinstance(stmt, ir.Combine) and isinstance(stmt.reduction.op, ir.Fold):
             total += most_operations(stmt.reduction.op.step.body)
         for part in subexpressions(expressions(stmt)):
@@ -152,3 +153,16 @@ def most_operations(body: list[ir.Stmt]) -> float:
                 else bool(operands(part))
             )
     return total
+
+
+def _steps_on_tiles(stmt: ir.Stmt) -> float:
+    match stmt:
+        case ir.TileLoad() | ir.TileStore():
+            return math.prod(stmt.shape)
+        case ir.TileMap():
+            return (1 + most_operations(stmt.routine.body)) * (1 << stmt.tile.bits)
+        case ir.TileFold():
+            return 1 << len(stmt.value.bits)
+        case ir.TileProduct():
+            return 1 << (stmt.tile.bits + stmt.depth_bits)
+    return 0

@@ -55,7 +55,8 @@ class CpuTarget(Target):
         local_bytes = sum(
             m.count * m.type.bits // 8 for m in function.memories if m.space == "local"
         )
-        for rewrite in (sink_stores, separate_counters, fold_short_dimensions):
+        for_lanes = sink_stores, separate_counters, fold_short_dimensions
+        for rewrite in () if function.tile_shape else for_lanes:
             function = passes.done(rewrite.__name__, rewrite(function), low=True)
         survey, effort = CpuFacts(function.body), choose_effort(function)
         text, width = write_module(function, survey, self._machine, effort, entry)
@@ -69,7 +70,7 @@ class CpuTarget(Target):
             self._machine.features,
             passes=effort.passes,
             unroll=False,
-            vectorize=width == 1,
+            vectorize=width == 1 and not function.tile_shape,
             level=effort.level,
             relocation="pic",
             code_model="small",
