@@ -39,6 +39,8 @@ from crossqueue.language import (
     Kernel,
     NDRange,
     Reduction,
+    Tile,
+    TileRange,
     asm,
     atomic_add,
     atomic_and,
@@ -59,9 +61,11 @@ from crossqueue.language import (
     group_reduce,
     group_scan,
     kernel,
+    load,
     local_array,
     private_array,
     random,
+    store,
     subgroup_all,
     subgroup_any,
     subgroup_ballot,
@@ -89,6 +93,7 @@ from crossqueue.runtime.api.platform import Context, Device, Platform
 from crossqueue.runtime.api.program import NativeKernel, Program
 from crossqueue.runtime.api.queue import Queue
 from crossqueue.runtime.api.tasks import InteropHandle
+from crossqueue.runtime.api.tuning import autotune
 from crossqueue.runtime.scheduling.event import Event
 from crossqueue.runtime.selection import devices, platforms
 from crossqueue.runtime.support.ownership import Ownership
@@ -126,6 +131,8 @@ __all__ = [
     "Reduction",
     "Resources",
     "SelectorError",
+    "Tile",
+    "TileRange",
     "UnsupportedError",
     "asm",
     "atomic_add",
@@ -138,6 +145,7 @@ __all__ = [
     "atomic_or",
     "atomic_store",
     "atomic_xor",
+    "autotune",
     "barrier",
     "build_program",
     "compile",
@@ -153,6 +161,7 @@ __all__ = [
     "group_scan",
     "has_native_event",
     "kernel",
+    "load",
     "local_array",
     "make_array",
     "make_buffer",
@@ -170,6 +179,7 @@ __all__ = [
     "read",
     "read_write",
     "scoped_context",
+    "store",
     "subgroup_all",
     "subgroup_any",
     "subgroup_ballot",

@@ -1,7 +1,8 @@
-"""The disk cache of generated code.
+"""The disk cache of generated code, and of what `autotune` chose.
 
-An entry is one file: a checksum, a line of JSON and the binary. It is written under another name
-and then renamed, so processes need no lock. Whatever goes wrong here costs a compilation, no more.
+An entry is one file: a checksum and a body, which for code is a line of JSON and the binary. It is
+written under another name and then renamed, so processes need no lock. Whatever goes wrong here
+costs a compilation or a tuning, no more.
 """
 
 import contextlib
@@ -42,6 +43,17 @@ def directory() -> Path:
 
 def load(key: str) -> Code | None:
     """Give the code that this version of the compiler stored under `key`, if it is intact."""
+    body = read(key)
+    return None if body is None else _decode(body)
+
+
+def store(key: str, code: Code) -> None:
+    """Keep `code` under `key`, which names its kernel, signature, options and target."""
+    write(key, _encode(code))
+
+
+def read(key: str) -> bytes | None:
+    """Give the body of the entry under `key`, if it is intact."""
     path = _path(key)
     try:
         data = _read_private(path)
@@ -52,12 +64,12 @@ def load(key: str) -> Code | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # The least recently used entries go first.
-    return _decode(body)
+    return body
 
 
-def store(key: str, code: Code) -> None:
-    """Keep `code` under `key`, which names its kernel, signature, options and target."""
-    path, body = _path(key), _encode(code)
+def write(key: str, body: bytes) -> None:
+    """Make an entry, if there is room and the folder can be written."""
+    path = _path(key)
     room = MAX_BYTES // _SHELVES - _on_disk(_CHECKSUM_BYTES + len(body))
     if room < 0:
         return

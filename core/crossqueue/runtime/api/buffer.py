@@ -14,11 +14,11 @@ from crossqueue.runtime import _native
 from crossqueue.runtime._native import Indexed, Mode, View
 from crossqueue.runtime.api import leases
 from crossqueue.runtime.api.array import Exportable, Shaped, checked_shape
-from crossqueue.runtime.commands.plan import placed
+from crossqueue.runtime.commands.plan import Access, placed
 from crossqueue.runtime.resources import foreign
 from crossqueue.runtime.resources.buffer_state import BufferState
 from crossqueue.runtime.resources.device_context import DeviceContext
-from crossqueue.runtime.scheduling import waiting
+from crossqueue.runtime.scheduling import scopes, waiting
 from crossqueue.runtime.scheduling.host_access import HostAccess, wait_for_array
 
 _MODES = {"read": Mode.READ, "write": Mode.WRITE, "read_write": Mode.READ | Mode.WRITE}
@@ -120,6 +120,8 @@ class Buffer(Shaped, Indexed):
             raise ArgumentError(f"mode is one of {', '.join(_MODES)}, not {mode!r}")
         self._accessor(flags)
         waiting.refuse_if_recording("a host access to a buffer")
+        if (observer := scopes.local.thread.observer) is not None:
+            observer.before_host_access(Access(self, flags))
         return HostAccess(self, flags, _lend)
 
     def numpy(self) -> NDArray[Any]:

@@ -37,7 +37,7 @@ class Lease:
         try:
             reason = _reason_not_to_wait()
             if reason is None:
-                _write_back(state)
+                write_back(state)
                 return
         except Error as error:
             reason = f"and that failed ({error})"
@@ -72,7 +72,7 @@ def settle_others(elements: View) -> None:
     for state in others:
         if state.owes_write_back():
             waiting.refuse_if_recording("a second buffer over the same memory")
-            _write_back(state)
+            write_back(state)
 
 
 def close(buffer: View) -> None:
@@ -84,7 +84,7 @@ def write_back_mapped() -> None:
     """At exit, settle the buffers over memory that may outlive the process, such as a file's."""
     for state in open_buffers():
         if state.owes_write_back() and state.is_mapped():
-            _write_back(state)
+            write_back(state)
 
 
 def _close(access: HostAccess) -> None:
@@ -94,7 +94,7 @@ def _close(access: HostAccess) -> None:
     access.raise_failure()
 
 
-def _write_back(state: BufferState) -> None:
+def write_back(state: BufferState) -> None:
     """A writer's error stays for its event or its queue to raise."""
     with HostAccess(foreign.first_bytes(state, state.nbytes), Mode.READ, _settle):
         pass

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import (
@@ -19,10 +20,22 @@ from crossqueue.runtime._native import (
     Submission,
     Use,
 )
+from crossqueue.runtime.commands.plan import Access, Plan
 from crossqueue.runtime.resources.foreign import first_bytes
 from crossqueue.runtime.resources.native_queue import NativeQueue
 
 _ORDER_BITS = Mode.WRITE | Mode.UNORDERED
+
+
+class Observer(Protocol):
+    """Is told of all that one thread does with memory, through the runtime."""
+
+    def before_command(self, queue: QueueBase, plan: Plan, accesses: Sequence[Access]) -> None: ...
+
+    def after_command(self, submission: Submission) -> None: ...
+
+    def before_host_access(self, access: Access | None = None) -> None:
+        """The host is about to wait for data, and with `access` to borrow a buffer's."""
 
 
 class ThreadState:
@@ -35,6 +48,7 @@ class ThreadState:
         """Others' that its present call works for."""
         self.awaiting: Submission | None = None
         self.recording = 0
+        self.observer: Observer | None = None
 
     def count_scopes(self) -> None:
         _native.count_scopes(len(self.scopes), sum(scope.is_hidden for scope in self.scopes))

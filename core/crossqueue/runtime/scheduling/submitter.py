@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -15,6 +17,7 @@ from crossqueue.runtime._native import (
     QueueBase,
     Submission,
     View,
+    completions,
     event_of,
 )
 from crossqueue.runtime.commands import transfers
@@ -24,14 +27,38 @@ from crossqueue.runtime.commands.specialise import Packer
 from crossqueue.runtime.resources import foreign, native_queue
 from crossqueue.runtime.resources.device_context import DeviceContext
 from crossqueue.runtime.resources.native_queue import NativeQueue
-from crossqueue.runtime.scheduling import capture, ordering, scheduler
+from crossqueue.runtime.scheduling import capture, ordering, scheduler, scopes
 from crossqueue.runtime.scheduling.event import Event, submissions_of
 from crossqueue.runtime.scheduling.snapshots import snapshot
-from crossqueue.runtime.support import trace
+from crossqueue.runtime.support import forking, trace
 from crossqueue.runtime.support.failures import FailureLog
 
 DependsOn: TypeAlias = Iterable[Event] | Event | None
 Recorder: TypeAlias = Callable[[Command, Plan, list[Submission]], Submission]
+
+_queues: weakref.WeakValueDictionary[int, Submitter] = weakref.WeakValueDictionary()
+_observed_threads: set[int] = set()
+
+
+def observe(observer: scopes.Observer | None) -> None:
+    """Set this thread's observer. While any has one, no command is direct or is deferred."""
+    scopes.local.thread.observer = observer
+    if observer is None:
+        _observed_threads.discard(threading.get_ident())
+    else:
+        _observed_threads.add(threading.get_ident())
+    # Any thread may submit a deferred command, so its own thread's observer could miss it.
+    completions.held_commands = _observed_threads or scopes.active
+    for reference in _queues.valuerefs():
+        if (queue := reference()) is not None:
+            queue._choose_path()
+
+
+@forking.in_child
+def _after_fork() -> None:
+    if _observed_threads:
+        _observed_threads.clear()
+        observe(scopes.local.thread.observer)
 
 
 class Submitter(QueueBase, Packer):
@@ -43,7 +70,9 @@ class Submitter(QueueBase, Packer):
     def _start(self, native: NativeQueue, *, in_order: bool, profiling: bool) -> None:
         self._attach(native, in_order, FailureLog(self))
         self._profiling = profiling
-        self._record_with(None)
+        self._recorder: Recorder | None = None
+        _queues[id(self)] = self
+        self._choose_path()
 
     @property
     def _first(self) -> NativeQueue:
@@ -53,7 +82,10 @@ class Submitter(QueueBase, Packer):
         """Have a function take each command from now on, in place of the scheduler."""
         self._recorder = recorder
         self._set_recording(recorder is not None)
-        self._direct = recorder is None and not self._profiling and not trace.enabled
+        self._choose_path()
+
+    def _choose_path(self) -> None:
+        self._direct = not (self._recorder or self._profiling or trace.enabled or _observed_threads)
 
     def _submit(
         self, command: Command, after: list[Submission], *, initialises: bool = False
@@ -63,6 +95,8 @@ class Submitter(QueueBase, Packer):
             self._settle()
         plan = command.lower(context)
         if self._recorder is not None:
+            if (observer := scopes.local.thread.observer) is not None:
+                observer.before_command(self, plan, command.accesses)
             return self._event(self._recorder(command, plan, after), plan)
         if self._may_go_on_with_copies(plan, after):
             if copied := command.with_arrays(functools.partial(snapshot, context)):
@@ -79,9 +113,13 @@ class Submitter(QueueBase, Packer):
                 "an array's stream is being captured into a graph, and this queue is not that "
                 "stream: launch on crossqueue.queue_for(array)"
             )
+        if (observer := scopes.local.thread.observer) is not None:
+            observer.before_command(self, plan, accesses)
         if own.capturing():
             return self._event(capture.into_others_graph(self, own, plan, accesses, after), plan)
         submission = scheduler.submit(self, plan, after)
+        if observer is not None:
+            observer.after_command(submission)
         event = self._event(submission, plan)
         if not plan.never_blocks:
             # Another library's own read of its array could raise nothing.

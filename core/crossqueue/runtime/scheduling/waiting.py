@@ -30,6 +30,8 @@ def refuse_if_recording(what: str) -> None:
             f"{what} would wait while commands are only being recorded: "
             "move it out of the `with queue.record()` block"
         )
+    if (observer := local.thread.observer) is not None:
+        observer.before_host_access()
 
 
 def wait(submission: Submission) -> None:
