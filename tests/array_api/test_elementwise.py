@@ -11,9 +11,9 @@ import pytest
 import crossqueue as xq
 import crossqueue.array_api as xp
 from crossqueue.array_api._elementwise import BY_UFUNC
-from crossqueue.dtypes import NAMES
+from crossqueue.dtypes import ML_NAMES, NAMES
 
-STANDARD = [name for name in NAMES if name != "bfloat16"]
+STANDARD = [name for name in NAMES if name not in ML_NAMES]
 ORDERING = (np.less, np.less_equal, np.greater, np.greater_equal)
 ORDERING += (np.minimum, np.maximum, np.fmin, np.fmax)
 # An array of "cuda:77", as the first release with pickles wrote it.

@@ -9,7 +9,7 @@ import pytest
 
 import crossqueue as xq
 import crossqueue.array_api as xp
-from crossqueue.dtypes import NAMES, as_dtype
+from crossqueue.dtypes import ML_NAMES, NAMES, as_dtype
 
 CUBE = np.arange(24, dtype="float32").reshape(2, 3, 4)
 
@@ -35,7 +35,7 @@ def test_promotion_is_numpys():
 def test_limits_and_kinds():
     import ml_dtypes
 
-    for dtype in (xp.float16, xp.bfloat16, xp.complex64, xp.float64):
+    for dtype in (*map(as_dtype, ML_NAMES), xp.float16, xp.complex64, xp.float64):
         ours, theirs = xp.finfo(dtype), ml_dtypes.finfo(dtype)
         for name in ("bits", "eps", "max", "min", "smallest_normal"):
             assert type(getattr(ours, name)) in (int, float)

@@ -7,13 +7,13 @@ import crossqueue as xq
 import crossqueue.array_api as xp
 from crossqueue.array_api import _lines, _scans
 from crossqueue.array_api._searching import compress
-from crossqueue.dtypes import NAMES, as_dtype
+from crossqueue.dtypes import FLOAT8_NAMES, NAMES, as_dtype
 from crossqueue.testing.test_namespace_sorts import check, check_sorts, check_unique, sample
 
 pytestmark = pytest.mark.backend("host")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in FLOAT8_NAMES])
 def test_each_dtype_is_scanned_sorted_and_searched(queue, name):
     data = sample(300, name)
     array, exact = queue.array(data), data.astype("float32") if name == "bfloat16" else data

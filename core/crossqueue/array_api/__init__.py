@@ -29,6 +29,6 @@ newaxis = None
 
 
 def __getattr__(name: str) -> _dtypes.DType:
-    if name != "bfloat16":  # Only its users pay for the import of its library.
+    if name not in _dtypes.ML_NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return _dtypes.as_dtype(name)

@@ -16,7 +16,7 @@ _FEW_CALLS = 8
 
 def multiply(queue: Queue, out: Array, a: Array, b: Array) -> bool:
     """Set `out` to the products of two merged stacks, unless the routine declines."""
-    if out.dtype.kind in "biu":
+    if out.dtype.kind in "biu" or out.dtype.itemsize == 1:
         return False
     a, b = _legible(a), _legible(b)
     if out.ndim > 3 and math.prod(out.shape[:-3]) > _FEW_CALLS:

@@ -24,7 +24,7 @@ _FLAT = 20.0
 
 @func
 def nextafter(a: Any, b: Any) -> Any:
-    word = np.dtype(("uint16", "uint32", "uint64")[a.dtype.itemsize // 4]).type
+    word = (np.uint8, np.uint16, np.uint32, np.uint64)[min(a.dtype.itemsize // 2, 3)]
     bits, sign = a.view(word), word(1 << 8 * a.dtype.itemsize - 1)
     if a != a or b != b:
         return a + b

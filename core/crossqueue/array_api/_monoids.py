@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from crossqueue.array_api._operands import refuse_float8
 from crossqueue.dtypes import DType
 from crossqueue.language.kernel import Func, func
 from crossqueue.language.primitives import select
@@ -169,6 +170,7 @@ _ORDERS = {_first_least: _is_below, _first_greatest: _is_above}
 
 def working_dtype(dtype: DType) -> DType:
     """Give the type to compute in, which for 16-bit floats is float32."""
+    refuse_float8("reductions, scans and products", dtype)
     return np.dtype(np.float32) if dtype.itemsize == 2 and dtype.kind not in "iu" else dtype
 
 

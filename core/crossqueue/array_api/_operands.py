@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from crossqueue.dtypes import DType
+from crossqueue.dtypes import FLOAT8_NAMES, DType
 from crossqueue.errors import ArgumentError, AxisError, one_of_type
 from crossqueue.runtime._native import broadcast as broadcast
 from crossqueue.runtime._native import end_if_shared as end_if_shared
@@ -72,6 +72,14 @@ def array_of(operand: object) -> Array:
     if type(operand) is Array and operand.dtype.names is None:
         return operand
     return array_on(queue_of(operand), operand)
+
+
+def refuse_float8(what: str, dtype: DType) -> None:
+    """Refuse to compute in an 8-bit float, where ml_dtypes' results would not be matched."""
+    if dtype.type.__name__ in FLOAT8_NAMES:
+        raise ArgumentError(
+            f"{what} do not take {dtype}, a storage type: cast it first, with astype('float32')"
+        )
 
 
 def default_float(queue: Queue) -> DType:

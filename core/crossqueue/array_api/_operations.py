@@ -10,7 +10,7 @@ import numpy as np
 
 from crossqueue.array_api._maps import update
 from crossqueue.array_api._operands import PYTHON_NUMBERS, array_on, common_shape, queue_of
-from crossqueue.array_api._types import float16, float32, is_bfloat16, kind_of, narrowed
+from crossqueue.array_api._types import float16, float32, is_ml_dtype, kind_of, narrowed
 from crossqueue.dtypes import DType
 from crossqueue.errors import ArgumentError, ArgumentOverflowError
 from crossqueue.runtime._native import Formula, OperationBase
@@ -89,12 +89,17 @@ class Operation(OperationBase):
         return self._formulas[key]
 
     def _dtypes(self, queue: Queue, types: Sequence[Any]) -> list[DType]:
-        """bfloat16 promotes as float16 does, and the two together give float32."""
+        """bfloat16 promotes as float16 does, and the two together give float32.
+
+        Where there is an 8-bit float, ml_dtypes decides.
+        """
         strong = [each for each in types if isinstance(each, np.dtype)]
         half = float16
         swaps: dict[Any, DType] = {bool: np.dtype(bool)}
-        for each in filter(is_bfloat16, strong):
-            half, swaps[each] = (float32, float32) if float16 in strong else (each, float16)
+        extras = list(filter(is_ml_dtype, strong))
+        if all(each.itemsize == 2 for each in extras):
+            for each in extras:
+                half, swaps[each] = (float32, float32) if float16 in strong else (each, float16)
         try:
             found = self._resolved([swaps.get(each, each) for each in types])
         except TypeError as error:
@@ -136,7 +141,7 @@ def _operand(queue: Queue, value: Any) -> Any:
 
 
 def _check_cast(formula: Formula, dtype: DType) -> None:
-    given, wanted = (float16 if is_bfloat16(each) else each for each in (formula.dtype, dtype))
+    given, wanted = (float16 if is_ml_dtype(each) else each for each in (formula.dtype, dtype))
     if not np.can_cast(given, wanted, "same_kind"):
         raise ArgumentError(
             f"{formula.name} gives {formula.dtype} here, which an array of {dtype} cannot take in "

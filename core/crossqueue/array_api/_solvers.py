@@ -16,6 +16,7 @@ from crossqueue.array_api._operands import (
     common_shape,
     default_float,
     queue_of,
+    refuse_float8,
 )
 from crossqueue.dtypes import DType
 from crossqueue.errors import ArgumentError, LinAlgError
@@ -179,6 +180,7 @@ def inexact_dtype(queue: Queue, dtype: DType) -> DType:
     """Give the one of LAPACK's four types that values of a dtype are computed in."""
     if dtype in REAL:
         return dtype
+    refuse_float8("linalg and fft", dtype)
     return default_float(queue) if dtype.kind in "biu" else _SINGLE
 
 

@@ -10,7 +10,7 @@ from crossqueue.array_api import _lines
 from crossqueue.array_api._lines import ceil_div, gathered, packed
 from crossqueue.array_api._manipulation import as_words
 from crossqueue.array_api._maps import apply, assign
-from crossqueue.array_api._operands import array_of, checked_axis, launch, permuted
+from crossqueue.array_api._operands import array_of, checked_axis, launch, permuted, refuse_float8
 from crossqueue.array_api._scans import cumulative_sum
 from crossqueue.array_api._sort_kernels import (
     Order,
@@ -68,6 +68,7 @@ def _along(x: Array, axis: int, descending: bool, gives_places: bool) -> Array:
 
 def sort_rows(out: Array | None, places: Array | None, x: Array, descending: bool = False) -> None:
     """Write a matrix's sorted rows, their elements' former indices, or both. All are in C order."""
+    refuse_float8("sorts and sets", x.dtype)
     if x.dtype.kind == "c":
         _sort_complex(out, places, x, descending)
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -139,10 +140,8 @@ def finfo(type: Any, /) -> FloatLimits:
     dtype = _dtype_of(type)
     if kind_of(dtype) not in "fc":
         raise ArgumentError(f"finfo is for float and complex dtypes, not {dtype}: see iinfo")
-    if is_bfloat16(dtype):
-        largest = (2 - 2.0**-7) * 2.0**127
-        return FloatLimits(16, 2.0**-7, largest, -largest, 2.0**-126, dtype)
-    own = np.finfo(dtype)
+    # Whoever has one of its dtypes has imported the library.
+    own = (sys.modules["ml_dtypes"] if is_ml_dtype(dtype) else np).finfo(dtype)
     eps, largest, normal = map(float, (own.eps, own.max, own.smallest_normal))
     return FloatLimits(own.bits, eps, largest, -largest, normal, own.dtype)
 
@@ -183,14 +182,14 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     return dtype
 
 
-def is_bfloat16(dtype: DType) -> builtins.bool:
-    """Tell it by name, since its library is slow to import."""
-    return dtype.type.__name__ == "bfloat16"
+def is_ml_dtype(dtype: DType) -> builtins.bool:
+    """Tell one of ml_dtypes' floats by name, since that library is slow to import."""
+    return dtype.type.__name__ in ML_NAMES
 
 
 def kind_of(dtype: DType) -> str:
-    """Give NumPy's letter for a dtype's kind, which is "f" for bfloat16 too."""
-    return "f" if is_bfloat16(dtype) else dtype.kind
+    """Give NumPy's letter for a dtype's kind, which is "f" for ml_dtypes' floats too."""
+    return "f" if is_ml_dtype(dtype) else dtype.kind
 
 
 def narrowed(dtype: DType, queue: Queue) -> DType:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossqueue.compiler.frontend import kinds
-from crossqueue.dtypes import DType
+from crossqueue.dtypes import FLOAT8_NAMES, DType
 from crossqueue.language import lending
 
 Operation: TypeAlias = Callable[[Any, Any], Any]
@@ -194,6 +194,8 @@ def strong(value: Any) -> Any:
 
 def clip(a: Any, a_min: Any, a_max: Any) -> Any:
     a = strong(a)
+    if a.dtype.name in FLOAT8_NAMES and a_min is not None and a_max is not None:
+        a = a.astype(np.float32)
     for function, bound in ((np.maximum, a_min), (np.minimum, a_max)):
         if type(bound) is int and isinstance(a, np.integer):
             limits = np.iinfo(a.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import crossqueue as xq
+import crossqueue.array_api as xp
 from crossqueue.dtypes import FLOAT8_NAMES, as_dtype
 from crossqueue.testing._language import run
 
@@ -126,7 +127,8 @@ def test_arithmetic_rounds_each_step(queue, dtype):
             total += a
         plain = a + b, a - b, a * b, a / b, a * b + a, a * 0.3, a + 17, -a, abs(a), a**3, total
         others = a < b, a == b, np.isnan(a), a + np.int8(19), a * np.float16(3), a + np.float32(b)
-        return (*plain, np.sqrt(a), *others, a + ml_dtypes.bfloat16(b), a + other)
+        named = np.sqrt(a), np.isfinite(a), np.isinf(a), np.deg2rad(a), np.clip(a, -1, 0.3)
+        return (*plain, *named, np.sign(a), *others, a + ml_dtypes.bfloat16(b), a + other)
 
     @xq.kernel
     def compute(i, outs, x, y, step: xq.Const):
@@ -229,3 +231,64 @@ def test_dlpack(queue, dtype, code):
     assert np.frombuffer(managed[:8], "uint32").tolist() == [1, 1]
     assert list(managed[52:]) == [code, 8, 1, 0]
     assert_same(queue.array(Foreign()).numpy(), every(dtype)[::2])
+
+
+@each_type
+def test_the_namespace_makes_and_moves_them(queue, dtype):
+    data = every(dtype).reshape(16, 16)
+    x, made = queue.array(data), {"dtype": getattr(xp, dtype.name), "device": queue}
+    assert_same(xp.asarray([1, 0.3, 1e9], **made).numpy(), np.array([1, 0.3, 1e9], dtype))
+    assert_same(xp.arange(0, 40, 1.3, **made).numpy(), np.arange(0, 40, 1.3, dtype))
+    assert_same(xp.eye(3, **made).numpy(), np.eye(3, dtype=dtype))
+    assert_same(xp.astype(x, xp.float32).numpy(), data.astype("float32"))
+    assert_same(
+        xp.concat([x, x.T])[[17, 2], ::-1].numpy(), np.vstack([data, data.T])[[17, 2], ::-1]
+    )
+    assert_same(x[x > 1].numpy(), data[data > 1])
+    assert xp.isdtype(dtype, "real floating") and xp.finfo(x).max == ml_dtypes.finfo(dtype).max
+
+
+@each_type
+def test_the_namespace_computes_element_by_element(queue, dtype):
+    def steps(n, x):
+        mixed = [x + n.astype(x, as_dtype(name)) for name in ("float16", "bfloat16")]
+        return x * 0.3, n.where(n.isfinite(x), x, 1), n.nextafter(x, x[::-1]), *mixed
+
+    data = every(dtype)
+    with xq.fuse():
+        results = steps(xp, queue.array(data))
+    for got, expected in zip(results, steps(np, data), strict=True):
+        assert_same(got.numpy(), expected, signed_nans=False)
+
+
+@each_type
+def test_the_namespace_says_to_cast_first(queue, dtype):
+    x = queue.full((4, 4), 1, dtype)
+    for call in (
+        *(xp.sum, xp.max, xp.argmin, xp.mean, xp.sort, xp.unique_values, xp.linalg.inv, xp.fft.fft),
+        *(lambda x: x @ x, lambda x: xp.vecdot(x, x), lambda x: xp.cumulative_sum(x[0])),
+    ):
+        with pytest.raises(xq.ArgumentError, match=f"do not take {dtype}.*cast it first"):
+            call(x)
+    assert xp.sum(x, dtype="float32").item() == 16
+
+
+def test_pytorchs_tensors(queue):
+    torch = pytest.importorskip("torch")
+    for dtype in FLOAT8:
+        own = getattr(torch, dtype.name)
+        tensor = torch.arange(256, dtype=torch.uint8).view(own)
+        x = queue.array(tensor)
+        assert queue.empty(1, own).dtype == dtype
+        assert_same(x.numpy(), every(dtype))
+        back = torch.from_dlpack(x.__dlpack__(dl_device=(1, 0)))
+        assert back.dtype == own and back.view(torch.uint8).tolist() == list(range(256))
+
+
+def test_ptx_calls_no_library():
+    if "cuda" not in xq.targets():
+        pytest.skip("it needs the CUDA plugin")
+    arrays = tuple(np.zeros(4, dtype) for dtype in (*FLOAT8, "float64", "int64", "float16"))
+    outs = tuple(tuple(map(np.copy, arrays)) for _ in arrays)
+    code = xq.compile(4, convert, outs, arrays, backend="cuda", arch="sm_90")
+    assert "st.global" in code.assembly and "call" not in code.assembly

@@ -110,9 +110,16 @@ def _formula(formula: Func, integers: bool = False) -> _Step:
     return step
 
 
+def _past_float8(kind: Kind) -> Kind:
+    """Give a kind that holds a function's own constants: an 8-bit float may even lack infinity."""
+    return kinds.FLOAT32 if kind.is_float8 else kind
+
+
 def _scaled(factor: float) -> _Step:
     def step(unit: Unit, kind: Kind, value: Number) -> Number:
-        return arithmetic.apply(unit, "*", kind, value, Literal(kinds.FLOAT, factor))
+        wide = _past_float8(kind)
+        product = arithmetic.apply(unit, "*", wide, value, Literal(kinds.FLOAT, factor))
+        return convert(unit, product, kind)
 
     return step
 
@@ -240,7 +247,7 @@ def _classify(name: str, result: Kind) -> _Handler:
             if isinstance(value, Scalar):
                 return Scalar(result, condition(unit, answer))
             return convert(unit, answer, result)
-        answers = []
+        value, answers = convert(unit, value, _past_float8(value.kind)), []
         for part in arithmetic.parts(value)[: 1 + value.kind.is_complex]:
             size, endless = arithmetic.unary(unit, "abs", part), Literal(kinds.FLOAT, math.inf)
             op = {"isnan": "ne", "isinf": "eq", "isfinite": "lt"}[name]
@@ -315,6 +322,13 @@ def _square(unit: Unit, kind: Kind, value: Number) -> Number:
     return arithmetic.apply(unit, "*", kind, value, value)
 
 
+def _sign(unit: Unit, kind: Kind, value: Number) -> Number:
+    value = hold(unit, value)
+    sign = _formula(formulas.sign)(unit, kind, value)
+    # Unlike NumPy, ml_dtypes keeps the sign of a zero.
+    return _named("copysign")(unit, kind, sign, value) if kind.is_float8 else sign
+
+
 def _conjugate(unit: Unit, kind: Kind, value: Number) -> Number:
     value = convert(unit, value, kind)
     return functions.conjugate(unit, value) if kind.is_complex else value
@@ -335,6 +349,8 @@ def _signbit(unit: Unit, kind: Kind, value: Number) -> Number:
 def _clip(unit: Unit, a: Value, a_min: Value, a_max: Value) -> Value:
     value = number(a, "clip()")
     kind = value.kind.strong
+    if not (is_none(a_min) or is_none(a_max)):
+        kind = _past_float8(kind)  # ml_dtypes has no loop for this, so NumPy takes float32's.
     result: Value = convert(unit, value, kind)
     for function, bound in ((np.maximum, a_min), (np.minimum, a_max)):
         if kind.is_integer and isinstance(bound, Scalar | Literal) and bound.kind is kinds.INT:
@@ -421,7 +437,7 @@ _NUMPY: dict[str, _Step] = {
     "maximum": _bound("max"),
     "fmin": _formula(formulas.fmin),
     "fmax": _formula(formulas.fmax),
-    "sign": _formula(formulas.sign),
+    "sign": _sign,
     "logaddexp": _formula(formulas.logaddexp),
     "gcd": _formula(formulas.gcd),
     "square": _square,

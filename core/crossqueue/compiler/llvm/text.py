@@ -17,7 +17,7 @@ import numpy as np
 from crossqueue.compiler.ir import Memory, Order, Type
 from crossqueue.dtypes import as_dtype
 
-HALVES = tuple(type for type in Type if type.is_narrow_float)
+HALVES = (Type.F16, Type.BF16)
 UNSIGNED = {8: Type.U8, 16: Type.U16, 32: Type.U32, 64: Type.U64}
 LLVM_ORDERS = {order: order for order in get_args(Order)} | {"relaxed": "monotonic"}
 
