@@ -71,6 +71,18 @@ def test_a_dataclass_is_rebuilt_without_its_constructor(options):
     assert unpacked == given
 
 
+def prepare_plainly(compiled, target):
+    """Run launches as a third party's interpreting backend would."""
+
+    def run(launch):
+        arguments = unpack_arguments(compiled, launch)
+        for index in np.ndindex(launch.size):
+            is_tuple = compiled.signature.tuple_index
+            compiled.kernel.function(index if is_tuple else index[0], *arguments)
+
+    return run
+
+
 @xq.kernel
 def weigh(index, out, base=0, gain=1, *, bias):
     out[index] = base + gain * (sum(index) if isinstance(index, tuple) else index) + bias
@@ -80,21 +92,30 @@ def weigh(index, out, base=0, gain=1, *, bias):
     "size", [6, range(5, 0, -2), (range(1, 3), 2), (2, range(1, 3), 2, 2, range(3, 0, -2))], ids=str
 )
 def test_a_backend_that_knows_neither_gets_keywords_and_ranges(monkeypatch, size):
-    def prepare(compiled, target):
-        def run(launch):
-            arguments = unpack_arguments(compiled, launch)
-            for index in np.ndindex(launch.size):
-                is_tuple = compiled.signature.tuple_index
-                compiled.kernel.function(index if is_tuple else index[0], *arguments)
-
-        return run
-
     shape = (6,) * (len(size) if isinstance(size, tuple) else 1)
     out, expected = np.zeros(shape), np.zeros(shape)
     xq.Queue("debug").parallel_for(size, weigh, expected, gain=10, bias=1)
-    monkeypatch.setattr(execution, "prepare", prepare)
+    monkeypatch.setattr(execution, "prepare", prepare_plainly)
     monkeypatch.setattr(execution, "Interpreter", None)
     xq.Queue("debug").parallel_for(size, xq.kernel(weigh.function), out, gain=10, bias=1)
+    assert expected.any() and np.array_equal(out, expected)
+
+
+@xq.kernel
+def gram(tile, out, x, *, gain):
+    block = xq.load(x, tile.origin, tile.shape, fill=1).reshape(4, -1)
+    xq.store(out, (*tile.index, 0, 0), gain * np.matmul(block, block.T, dtype=np.float32))
+
+
+@pytest.mark.parametrize("tile_shape", [(128,), (4, 32), (2, 1, 4, 2, 8)], ids=str)
+def test_a_backend_that_knows_no_tiles_runs_them_as_numpy(monkeypatch, tile_shape):
+    tiles = xq.TileRange(tuple(n + 1 for n in tile_shape), tile_shape)
+    x = np.random.default_rng(0).integers(-4, 5, tiles.shape).astype(np.float16)
+    out, expected = np.zeros((2, *tiles.counts, 4, 4))
+    xq.Queue("debug").parallel_for(tiles, gram, expected, x, gain=10)
+    monkeypatch.setattr(execution, "prepare", prepare_plainly)
+    monkeypatch.setattr(execution, "Interpreter", None)
+    xq.Queue("debug").parallel_for(tiles, xq.kernel(gram.function), out, x, gain=10)
     assert expected.any() and np.array_equal(out, expected)
 
 

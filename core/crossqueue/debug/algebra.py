@@ -110,9 +110,9 @@ def _objects(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 
 def _product(function: Any) -> Callable[..., Any]:
-    def multiply(a: Any, b: Any) -> Any:
+    def multiply(a: Any, b: Any, dtype: DType | None = None) -> Any:
         a, b = np.asarray(a), np.asarray(b)
-        dtype = function(a, b).dtype
+        dtype = function(a, b).dtype if dtype is None else dtype
         found = function(_objects(a, dtype), _objects(b, dtype))
         if function in linear.CONTRACTIONS and dtype.kind not in "biu":
             found = found + 0  # NumPy's sums start at 0, and so are never -0.0.

@@ -25,7 +25,7 @@ from crossqueue.debug.memory import SOURCE, CheckedArray, watch_arguments
 from crossqueue.debug.ndarrays import KernelArray
 from crossqueue.debug.rewrite import rewrite
 from crossqueue.errors import KernelError
-from crossqueue.language import Kernel, Reduction, lending
+from crossqueue.language import Kernel, Reduction, Tile, lending
 from crossqueue.language.composites import assemble, dataclass_fields
 from crossqueue.plugin.arguments import Positional, sorted_out, unpack_arguments, user_index
 from crossqueue.plugin.drivers import Launch
@@ -71,7 +71,8 @@ class Interpreter:
         about to be freed, for a test runner or a debugger to read.
         """
         local_size = self._signature.local_size
-        running = Running(self._target, local_size or (), self._misfits)
+        is_tiled = self._signature.tile_shape is not None
+        running = Running(self._target, local_size or (), self._misfits, is_tiled)
         checked = _Checked(running, self._steps)
         types = self._signature.arguments
         axes, given, named = sorted_out(self._signature, values)
@@ -79,7 +80,7 @@ class Interpreter:
         arguments = tuple(map(checked.take, given, given_types, self._parameter_names()))
         keywords = {name: checked.take(named[name], named_types[name], name) for name in named}
         function = functools.partial(self._function, **keywords) if keywords else self._function
-        watch_arguments(checked.arrays)
+        watch_arguments(checked.arrays, is_tiled)
         try:
             with lending.lend(running), np.errstate(all="ignore"):
                 if self._signature.ndim == 0:
@@ -94,7 +95,7 @@ class Interpreter:
         except bdb.BdbQuit:
             return KernelError(f"{self._name} was stopped from the debugger")
         except Exception as error:
-            return error_class(str(error))(self._describe(error, running.turn[2]))
+            return error_class(str(error))(self._describe(error, running))
         return None
 
     def _parameter_names(self) -> Iterator[str]:
@@ -108,10 +109,10 @@ class Interpreter:
         self, function: Any, running: Running, size: tuple[int, ...], axes: Any, arguments: Any
     ) -> None:
         indices: Iterable[Any] = _indices(size) if self._signature.tuple_index else range(size[0])
-        if axes:
+        if axes or running.is_tiled:
             indices = (user_index(self._signature, axes, place) for place in indices)
         for number, index in enumerate(indices):
-            running.turn = (number, 0, index)
+            running.turn = (number, 0, _label(index) if running.is_tiled else index)
             function(index, *arguments)
 
     def _run_groups(
@@ -132,7 +133,7 @@ class Interpreter:
             if waits:
                 running.run(members, self._target.subgroup_size)
 
-    def _describe(self, error: Exception, item: object) -> str:
+    def _describe(self, error: Exception, running: Running) -> str:
         if isinstance(error, Fault):
             problem = str(error)
         elif isinstance(error, AssertionError):
@@ -145,7 +146,7 @@ class Interpreter:
             for frame, line in stack or traceback.walk_tb(error.__traceback__)
             if SOURCE in frame.f_globals
         ]
-        message = f"in kernel {self._name}, work-item {item}: {problem}"
+        message = f"in kernel {self._name}, {running.noun} {running.turn[2]}: {problem}"
         if not places:
             return message
         source, line = places.pop()
@@ -199,6 +200,10 @@ def _indices(size: tuple[int, ...]) -> Iterable[tuple[int, ...]]:
     if not size or not all(size):
         return () if size else [()]
     return ((*outer, last) for outer in _indices(size[:-1]) for last in range(size[-1]))
+
+
+def _label(tile: Tile) -> object:
+    return tile.index[0] if len(tile.index) == 1 else tile.index
 
 
 def _suspended(generator: Any) -> list[tuple[FrameType, int]]:

@@ -15,15 +15,16 @@ import numpy as np
 
 from crossqueue import language
 from crossqueue.compiler.target import Target
-from crossqueue.debug import arithmetic, groups
+from crossqueue.debug import arithmetic, groups, tiles
 from crossqueue.debug.arithmetic import Fault
 from crossqueue.debug.groups import GroupCursor, Meeting, Request
-from crossqueue.debug.memory import CheckedArray
-from crossqueue.debug.ndarrays import KernelArray
+from crossqueue.debug.memory import CheckedArray, caller
+from crossqueue.debug.ndarrays import KernelArray, contents
 from crossqueue.debug.ordering import Ordering, Step, Turn
 from crossqueue.debug.races import History
 from crossqueue.dtypes import DType, as_array_dtype
 from crossqueue.language import lending
+from crossqueue.language.tiles import overlap
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,13 @@ class Running(GroupCursor):
     """The state of a launch, which is lent to the language while it runs."""
 
     def __init__(
-        self, target: Target, local_size: tuple[int, ...], misfits: set[tuple[object, str]]
+        self,
+        target: Target,
+        local_size: tuple[int, ...],
+        misfits: set[tuple[object, str]],
+        is_tiled: bool = False,
     ) -> None:
+        self.is_tiled = is_tiled
         self.misfits = misfits
         self.target = target
         self.local_size = local_size
@@ -56,11 +62,26 @@ class Running(GroupCursor):
     def subgroup_lane(self) -> int:
         return self.member.flat % self.target.subgroup_size
 
+    def load(self, array: CheckedArray, origin: Any, shape: Any, fill: Any) -> KernelArray:
+        tile = np.full(shape, tiles.converted(contents(fill), array.dtype))
+        there, here = overlap(array.shape, _origin(origin), tile.shape)
+        tile[(None,) * (array.ndim - tile.ndim) + (...,)][here] = array.read_part(there, caller())
+        return KernelArray(tile, "array", None)
+
+    def store(self, array: CheckedArray, origin: Any, value: Any) -> None:
+        tile = tiles.converted(contents(value), array.dtype)
+        there, here = overlap(array.shape, _origin(origin), tile.shape)
+        array.write_part(there, tile[(None,) * (array.ndim - tile.ndim) + (...,)][here], caller())
+
     def extern(self, function: Any, *arguments: Any) -> None:
         raise Fault(f"the debug backend cannot call {function.name}: {_NATIVE_REMEDY}")
 
     def asm(self, *arguments: Any) -> None:
         raise Fault(f"the debug backend cannot run assembly: {_NATIVE_REMEDY}")
+
+
+def _origin(given: Any) -> list[int]:
+    return list(map(int, contents(given if isinstance(given, tuple | list) else (given,))))
 
 
 _NATIVE_REMEDY = "give it Python in a branch under `if xq.target.debug`"

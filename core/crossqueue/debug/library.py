@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crossqueue.compiler.frontend.calls import ELEMENTWISE
-from crossqueue.debug import arithmetic, ndarrays
+from crossqueue.debug import arithmetic, ndarrays, tiles
 from crossqueue.debug.arithmetic import BINARY, Conversion, is_vast, joined, to_int
 from crossqueue.dtypes import as_any_dtype, as_dtype
 from crossqueue.language import primitives, random
@@ -222,8 +222,10 @@ def replacement(callee: Any) -> Function | None:
     if callee in ndarrays.FUNCTIONS:
         return ndarrays.FUNCTIONS[callee]
     if isinstance(callee, np.ufunc):
-        return ndarrays.elementwise(arithmetic.ufunc(callee))
+        return ndarrays.elementwise(arithmetic.ufunc(callee), tiles.wrapping(callee))
     if isinstance(callee, type) and issubclass(callee, np.generic):
         return ndarrays.casting(callee, _cast(callee))
     found = _REPLACEMENTS.get(callee)
-    return ndarrays.elementwise(found or callee) if callee in ELEMENTWISE else found
+    if callee in ELEMENTWISE:
+        return ndarrays.elementwise(found or callee, tiles.ELEMENTWISE.get(callee))
+    return found

@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from crossqueue.debug import arithmetic
+from crossqueue.debug import arithmetic, tiles
 from crossqueue.debug.arithmetic import Fault
-from crossqueue.debug.races import Access, Conflict, History, Turn
+from crossqueue.debug.races import Access, Conflict, History, TileHistory, Turn
 from crossqueue.dtypes import numbers_in
 
 SOURCE = "_xq_source"
@@ -33,6 +33,12 @@ class Cursor:
     """Tells a launch's arrays which work-item is running."""
 
     turn: Turn = (0, 0, ())
+    is_tiled = False
+
+    @property
+    def noun(self) -> str:
+        """What messages call a work-item."""
+        return "tile" if self.is_tiled else "work-item"
 
 
 class CheckedArray:
@@ -40,12 +46,12 @@ class CheckedArray:
 
     __slots__ = (
         "_cell", "_cell_bytes", "_convert", "_cursor", "_data", "_fresh", "_history", "_steps",
-        "_width", "dtype", "name", "ndim", "shape",
+        "_whole_name", "_width", "dtype", "name", "ndim", "shape",
     )  # fmt: skip
 
     def __init__(self, data: NDArray[Any], name: str, cursor: Cursor | None) -> None:
         """One with no cursor is never watched."""
-        self.name = name
+        self.name = self._whole_name = name
         self.shape: tuple[int, ...] = data.shape
         self.ndim = data.ndim
         self.dtype = data.dtype
@@ -80,12 +86,39 @@ class CheckedArray:
 
     def read(self, site: str) -> NDArray[Any]:
         """Give a copy of all the elements, each of which counts as read."""
-        if self._history is not None:
+        if self._history is not None and not self._note_all(site, is_write=False):
             for name in self.dtype.names or ():
                 load(self, name, site, as_view=True).read(site)
             for index in () if self.dtype.names else np.ndindex(self.shape):
                 load(self, index, site)
         return self._data.copy("K")
+
+    def read_part(self, part: tuple[slice, ...], site: str) -> NDArray[Any]:
+        """Give the elements in some slices, which lie within the shape."""
+        view = self._part(part)
+        if not view._note_all(site, is_write=False):
+            for index in _indices_in(part):
+                load(self, index, site)
+        return view._data
+
+    def write_part(self, part: tuple[slice, ...], values: NDArray[Any], site: str) -> None:
+        """Write an array of this one's type to some slices, which lie within the shape."""
+        if self._part(part)._note_all(site, is_write=True):
+            self._data[part] = values
+            return
+        for index, value in zip(_indices_in(part), np.ravel(values), strict=True):
+            self[index, site] = value
+
+    def _note_all(self, site: str, is_write: bool) -> bool:
+        """Note an access to all the elements at once, or else say that they must go one by one."""
+        history = self._history
+        if not isinstance(history, TileHistory) or self.dtype.names:
+            return history is None
+        cells = self._cell + np.arange(self._width)
+        for extent, step in zip(self.shape[::-1], self._steps[::-1], strict=True):
+            cells = np.add.outer(np.arange(extent) * step, cells).ravel()
+        note = history.write_all if is_write else history.read_all
+        return note(cells, (self._cursor.turn, self._whole_name, site))
 
     def rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Self | None:
         """Give the view that a function gives of NumPy's array, or None if that is a copy."""
@@ -157,20 +190,24 @@ class CheckedArray:
             return
         if value is None:
             raise Fault("an element takes a number, not None")
-        numbers = arithmetic.gathered(_read(value, site), view.dtype)
-        places = view._places(index if is_advanced else (...,))
-        while numbers.ndim > places.ndim and len(numbers) == 1:
+        numbers = tiles.converted(_read(value, site), view.dtype)
+        shape = view._places(index).shape if is_advanced else view.shape
+        while numbers.ndim > len(shape) and len(numbers) == 1:
             numbers = numbers[0]
         try:
-            spread = np.broadcast_to(numbers, places.shape)
+            spread = np.broadcast_to(numbers, shape)
         except ValueError:
-            if isinstance(value, tuple) and numbers.ndim == 1 and places.ndim:
+            if isinstance(value, tuple) and numbers.ndim == 1 and shape:
                 raise Fault(
-                    f"an array of length {places.shape[-1]} does not match {len(value)} values"
+                    f"an array of length {shape[-1]} does not match {len(value)} values"
                 ) from None
             raise Fault(
-                f"the shape {numbers.shape} does not broadcast to the shape {places.shape}"
+                f"the shape {numbers.shape} does not broadcast to the shape {shape}"
             ) from None
+        if not is_advanced and view._note_all(site, is_write=True):
+            view._data[...] = spread
+            return
+        places = view._places(index if is_advanced else (...,))
         for place, number in zip(places.flat, spread.flat, strict=True):
             view[place, site] = number
 
@@ -245,6 +282,7 @@ class CheckedArray:
 
     def _view(self, data: NDArray[Any], label: str) -> Self:
         view = type(self)(data, label, self._cursor)
+        view._whole_name = self._whole_name
         if self._history is not None:
             view.watch(self._history, self._cell_bytes, self._fresh)
         return view
@@ -275,11 +313,12 @@ class CheckedArray:
     def _race(self, verb: str, index: Any, conflict: Conflict) -> str:
         (group, _, item), name, site = conflict.access
         through = "" if name == self.name else f" through {name}"
-        remedy = "give each work-item its own elements, or use atomics or a Reduction"
+        noun = self._cursor.noun
+        remedy = f"give each {noun} its own elements, or use atomics or a Reduction"
         if group == self._cursor.turn[0]:
             remedy = f"put a barrier between the two, or {remedy}"
         return (
-            f"data race: it {verb} {self._element(index)}, which work-item {item} {conflict.verb}"
+            f"data race: it {verb} {self._element(index)}, which {noun} {item} {conflict.verb}"
             f"{through} at {site}: {remedy}"
         )
 
@@ -296,6 +335,10 @@ def _selects(part: Any) -> bool:
     return isinstance(part, str | list) or (
         isinstance(part, CheckedArray | np.ndarray) and part.ndim > 0
     )
+
+
+def _indices_in(part: tuple[slice, ...]) -> Iterator[tuple[int, ...]]:
+    return itertools.product(*(range(each.start, each.stop) for each in part))
 
 
 def _read(value: Any, site: str) -> Any:
@@ -361,7 +404,14 @@ def update(
     array[index, site] = operation(old, value)
 
 
-def watch_arguments(arrays: Sequence[CheckedArray]) -> None:
+def _history(arrays: Sequence[CheckedArray], cell_bytes: int, is_tiled: bool) -> History:
+    if not is_tiled:
+        return History()
+    ends = [end for array in arrays for end in np.lib.array_utils.byte_bounds(array._data)]
+    return TileHistory(range(min(ends) // cell_bytes, max(ends) // cell_bytes + 1))
+
+
+def watch_arguments(arrays: Sequence[CheckedArray], is_tiled: bool = False) -> None:
     """Look for races in the arrays that may be written, and in those that overlap them."""
     written = [array._data for array in arrays if array._data.flags.writeable]
     exposed = [
@@ -374,9 +424,23 @@ def watch_arguments(arrays: Sequence[CheckedArray]) -> None:
         for array in pair
     ]
     for array in exposed:
-        array.watch(History(), array.dtype.itemsize)
+        array.watch(_history([array], _finest(array._data), is_tiled), array.dtype.itemsize)
     # Views of one block may have different types, so a cell is the most that all have whole.
-    history = History()
     cell_bytes = math.gcd(*(n for a in shared for n in (_finest(a._data), a._data.ctypes.data)))
-    for array in shared:
-        array.watch(history, cell_bytes)
+    for block in _blocks(shared):
+        history = _history(block, cell_bytes, is_tiled)
+        for array in block:
+            array.watch(history, cell_bytes)
+
+
+def _blocks(arrays: Sequence[CheckedArray]) -> list[list[CheckedArray]]:
+    """Group arrays so that each group's addresses are one stretch, with no other's in it."""
+    blocks: list[list[CheckedArray]] = []
+    end = 0
+    for array in sorted(arrays, key=lambda each: np.lib.array_utils.byte_bounds(each._data)):
+        low, high = np.lib.array_utils.byte_bounds(array._data)
+        if low >= end:
+            blocks.append([])
+        blocks[-1].append(array)
+        end = max(end, high)
+    return blocks

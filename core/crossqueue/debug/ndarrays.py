@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from crossqueue.compiler.frontend.ndarrays.members import HANDLERS, METHOD_NAMES
-from crossqueue.debug import algebra, arithmetic
+from crossqueue.debug import algebra, arithmetic, tiles
 from crossqueue.debug.memory import CheckedArray, caller
 from crossqueue.dtypes import DType, as_dtype
 
 Function = Callable[..., Any]
 _VIEWS = (
     *(np.transpose, np.swapaxes, np.moveaxis, np.reshape, np.ravel, np.diagonal, np.diag),
-    *(np.flip, np.expand_dims, np.squeeze),
+    *(np.flip, np.expand_dims, np.squeeze, np.broadcast_to),
 )
 
 
@@ -41,23 +41,33 @@ def owned(value: Any, dtype: DType | None = None) -> Any:
     return KernelArray(value if dtype is None else value.astype(dtype, copy=False), "array", None)
 
 
-def elementwise(function: Function) -> Function:
-    """Let a function of numbers take arrays too, and tuples and lists for them."""
+def elementwise(function: Function, whole: Function | None = None) -> Function:
+    """Let a function of numbers take arrays too, and tuples and lists for them.
+
+    In a tile kernel, `whole` takes its place for arrays.
+    """
 
     def apply(*operands: Any, **keywords: Any) -> Any:
         given = (*operands, *keywords.values())
         if not any(isinstance(each, CheckedArray | tuple | list) for each in given):
             return function(*operands, **keywords)
 
+        at_once = whole if tiles.is_running() else None
+
         def each(*numbers: Any) -> Any:
             named = dict(zip(keywords, numbers[len(operands) :], strict=True))
-            return function(*numbers[: len(operands)], **named)
+            return (at_once or function)(*numbers[: len(operands)], **named)
 
         read = map(contents, given)
         arrays = (np.asarray(v) if isinstance(v, tuple | list) else v for v in read)
-        return owned(algebra.mapped(each, *arrays))
+        return owned(each(*arrays) if at_once else algebra.mapped(each, *arrays))
 
     return apply
+
+
+def _either(function: Function) -> Function:
+    """Make elementwise a function that does the same with numbers and with NumPy's arrays."""
+    return elementwise(function, function)
 
 
 def _on_contents(function: Function) -> Function:
@@ -86,15 +96,13 @@ def _array(object: Any, dtype: Any = None, *, copy: Any = True) -> Any:
     if isinstance(object, CheckedArray) and not copy and (dtype is None or wanted == object.dtype):
         return object
     return owned(
-        np.array(contents(object))
-        if wanted is None
-        else arithmetic.gathered(contents(object), wanted)
+        np.array(contents(object)) if wanted is None else tiles.converted(contents(object), wanted)
     )
 
 
 def casting(cls: type[Any], convert: Function) -> Function:
     """Give a call of a number's class, which leaves an array of that type as it is."""
-    each = elementwise(convert)
+    each = elementwise(convert, lambda array: tiles.converted(array, np.dtype(cls))[()])
 
     def cast(*given: Any) -> Any:
         is_one = given and isinstance(given[0], CheckedArray) and given[0].dtype.type is cls
@@ -122,7 +130,7 @@ def _like(number: int) -> Function:
 
 
 FUNCTIONS: dict[object, Function] = {
-    **{function: _on_contents(algebra.FUNCTIONS.get(function, function)) for function in HANDLERS},
+    **{function: _on_contents(tiles.FUNCTIONS.get(function, function)) for function in HANDLERS},
     **{function: _viewing(function) for function in (*_VIEWS, np.real, np.imag)},
     np.array: _array,
     np.asarray: functools.partial(_array, copy=False),
@@ -147,11 +155,14 @@ def _binary(operation: Function, reflected: bool = False) -> Function:
     return method
 
 
+_raised = elementwise(arithmetic.power, tiles.power)
+
+
 def _power(base: KernelArray, exponent: Any) -> Any:
     """NumPy takes an array's square root, which differs at -0.0 and at -infinity."""
     if base.dtype.kind == "f" and type(exponent) is float and exponent == 0.5:
-        return elementwise(np.sqrt)(base)
-    return elementwise(arithmetic.power)(base, exponent)
+        return _either(np.sqrt)(base)
+    return _raised(base, exponent)
 
 
 class KernelArray(CheckedArray):
@@ -165,10 +176,10 @@ class KernelArray(CheckedArray):
     real = property(FUNCTIONS[np.real])
     imag = property(FUNCTIONS[np.imag])
     astype = _method(_array)
-    __neg__ = elementwise(arithmetic.negate)
-    __pos__ = elementwise(operator.pos)
-    __invert__ = elementwise(operator.invert)
-    __abs__ = elementwise(abs)
+    __neg__ = _either(arithmetic.negate)
+    __pos__ = _either(operator.pos)
+    __invert__ = _either(operator.invert)
+    __abs__ = _either(abs)
     __matmul__ = _binary(FUNCTIONS[np.matmul])
     __rmatmul__ = _binary(FUNCTIONS[np.matmul], reflected=True)
 
@@ -195,10 +206,10 @@ class KernelArray(CheckedArray):
         return (data.view(np.int64) if data.dtype == np.uint64 else data).tolist()
 
     def clip(self, min: Any = None, max: Any = None) -> Any:
-        return elementwise(arithmetic.clip)(self, min, max)
+        return elementwise(arithmetic.clip, tiles.ELEMENTWISE[np.clip])(self, min, max)
 
     def round(self, decimals: Any = None) -> Any:
-        return elementwise(arithmetic.to_decimals)(self, decimals)
+        return elementwise(arithmetic.to_decimals, tiles.ELEMENTWISE[np.round])(self, decimals)
 
     def conjugate(self) -> Any:
         return elementwise(np.conjugate)(self) if self.dtype.kind == "c" else self
@@ -207,12 +218,13 @@ class KernelArray(CheckedArray):
 
 
 for _name, _op in arithmetic.OPERATORS.items():
-    _operation = elementwise(arithmetic.BINARY[_op])
+    _operation = elementwise(arithmetic.BINARY[_op], tiles.wrapping(getattr(operator, _name)))
     setattr(KernelArray, f"__{_name.rstrip('_')}__", _binary(_operation))
     setattr(KernelArray, f"__r{_name.rstrip('_')}__", _binary(_operation, reflected=True))
 KernelArray.__pow__ = _binary(_power)  # type: ignore[operator]
+KernelArray.__rpow__ = _binary(_raised, reflected=True)  # type: ignore[attr-defined]
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    setattr(KernelArray, f"__{_name}__", _binary(elementwise(getattr(operator, _name))))
+    setattr(KernelArray, f"__{_name}__", _binary(_either(getattr(operator, _name))))
 for _name in METHOD_NAMES:
     setattr(KernelArray, _name, _method(FUNCTIONS[getattr(np, _name)]))
 

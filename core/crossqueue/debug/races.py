@@ -6,12 +6,15 @@ acquired. Atomics aside, that does not depend on the order in which the items ra
 a race that any order could show.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from crossqueue.debug.ordering import Ordering, Turn
 from crossqueue.language import lending
 
-__all__ = ["Access", "Conflict", "History", "Turn"]
+__all__ = ["Access", "Conflict", "History", "TileHistory", "Turn"]
 
 Access: TypeAlias = tuple[Turn, str, str]
 """Who touched memory, under which name, and at which file and line."""
@@ -36,6 +39,52 @@ def _concurrent(earlier: Turn, turn: Turn) -> bool:
     return not _ordering().precedes(earlier, turn)
 
 
+class _Shadow:
+    """Shadow memory: like a dict from cells to accesses, but many cells are looked up at once."""
+
+    def __init__(self, cells: range) -> None:
+        self._start = cells.start
+        self._numbers = np.zeros(len(cells), np.uint32)
+        """Each cell's access, counted from 1."""
+        self._accesses: list[Access] = []
+        self._before_turn = 0
+        """How many accesses came before those of the latest turn."""
+
+    def __contains__(self, cell: int) -> bool:
+        return bool(self._numbers[cell - self._start])
+
+    def __getitem__(self, cell: int) -> Access:
+        return self._accesses[int(self._numbers[cell - self._start]) - 1]
+
+    def __setitem__(self, cells: Any, access: Access) -> None:
+        if not self._accesses or self._accesses[-1][0] is not access[0]:
+            self._before_turn = len(self._accesses)
+            self._accesses.append(access)
+        elif self._accesses[-1] != access:
+            self._accesses.append(access)
+        self._numbers[cells - self._start] = len(self._accesses)
+
+    def get(self, cell: int) -> Access | None:
+        return self[cell] if cell in self else None
+
+    def setdefault(self, cell: int, access: Access) -> Access:
+        if cell not in self:
+            self[cell] = access
+        return self[cell]
+
+    def fill_gaps(self, cells: NDArray[Any], access: Access) -> None:
+        """Give an access to those of some cells that have none."""
+        self[cells[self._numbers[cells - self._start] == 0]] = access
+
+    def has_others(self, cells: NDArray[Any], turn: Turn) -> bool:
+        """Say whether any of some cells has an access from an earlier turn."""
+        if not self._accesses:
+            return False
+        last = self._before_turn if self._accesses[-1][0] is turn else len(self._accesses)
+        numbers = self._numbers[cells - self._start]
+        return bool(np.any((numbers > 0) & (numbers <= last)))
+
+
 class _Sharers:
     """Accesses of a kind that many items may make at once.
 
@@ -46,7 +95,7 @@ class _Sharers:
     """
 
     def __init__(self) -> None:
-        self.first: dict[int, Access] = {}
+        self.first: dict[int, Access] | _Shadow = {}
         self._others: dict[int, list[Access]] = {}
 
     def add(self, cell: int, access: Access) -> None:
@@ -81,7 +130,7 @@ class History:
     """
 
     def __init__(self) -> None:
-        self._writes: dict[int, Access] = {}
+        self._writes: dict[int, Access] | _Shadow = {}
         self._reads = _Sharers()
         self._atomics = _Sharers()
         self._atomic_reads = _Sharers()
@@ -147,3 +196,33 @@ class History:
         if cell in self._reads.first and (rival := self._reads.rival(cell, turn)):
             return Conflict("read", rival)
         return None
+
+
+class TileHistory(History):
+    """Also takes a whole tile's access at once, where it is plain that it races with nothing.
+
+    Those methods say whether they did. If not, the cells are to be noted one by one.
+    """
+
+    _writes: _Shadow
+
+    def __init__(self, cells: range) -> None:
+        super().__init__()
+        self._writes = _Shadow(cells)
+        self._reads.first = self._readers = _Shadow(cells)
+
+    def read_all(self, cells: NDArray[Any], access: Access) -> bool:
+        if not self._is_plain(cells, access[0]):
+            return False
+        self._readers.fill_gaps(cells, access)
+        return True
+
+    def write_all(self, cells: NDArray[Any], access: Access) -> bool:
+        if not self._is_plain(cells, access[0]) or self._readers.has_others(cells, access[0]):
+            return False
+        self._writes[cells] = access
+        return True
+
+    def _is_plain(self, cells: NDArray[Any], turn: Turn) -> bool:
+        has_atomics = self._atomics.first or self._atomic_reads.first
+        return not (has_atomics or _ordering().has_releases or self._writes.has_others(cells, turn))
