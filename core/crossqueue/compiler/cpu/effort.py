@@ -47,18 +47,24 @@ class Effort(NamedTuple):
 
 FULL = Effort(("O2",), 2, vectors=True, unrolls=True)
 ROLLED = FULL._replace(unrolls=False)
+ON_TILES = ROLLED._replace(passes=("sroa", "instruction_combine", "simplify_cfg", "loop_rotate"))
+"""Loops over tiles are written as they should run, so a whole pipeline would only cost time."""
 LIGHT = Effort(("sroa", "simplify_cfg"), 1)
 NONE = Effort((), 0)
 
 
 def choose_effort(function: ir.Function) -> Effort:
-    called = sum(_weigh(routine.body, unrolled=True) for routine in routines(function.body))
+    weights = [_weigh(routine.body, unrolled=True) for routine in routines(function.body)]
+    # Each statement on tiles is a function of its own, and their times only add up.
+    called = max(weights, default=0) if function.tile_shape else sum(weights)
     weight = _weigh(function.body, unrolled=False) + called
     if weight > MAX_OPTIMISED_WEIGHT:
         return NONE
     allowance = MAX_VECTOR_WEIGHT - _crossings(function.body)
     if weight > allowance:
         return LIGHT
+    if function.tile_shape:
+        return ON_TILES
     return FULL if _weigh(function.body, unrolled=True) + called <= allowance else ROLLED
 
 
@@ -66,6 +72,8 @@ def lower_effort(effort: Effort, text: str) -> Effort | None:
     """Give less effort, if the code came out far heavier than its weight said, as gathers do."""
     if not effort.vectors:
         return NONE if effort.passes and text.count(" = select ") > MAX_SELECTS else None
+    if effort is ON_TILES:
+        text = max(text.split("\ndefine "), key=len)
     gathers = text.count("llvm.masked.gather") + text.count("llvm.masked.scatter")
     return LIGHT if text.count("\n") + _LINES_PER_GATHER * gathers > MAX_VECTOR_LINES else None
 

@@ -70,7 +70,7 @@ class CpuTarget(Target):
             self._machine.features,
             passes=effort.passes,
             unroll=False,
-            vectorize=width == 1 and not function.tile_shape,
+            vectorize=width == 1,
             level=effort.level,
             relocation="pic",
             code_model="small",

@@ -59,9 +59,15 @@ class Elements(NamedTuple):
             lanes = list(map(offsets.index, range(offset, offset + length)))
             out.store(start.after(index(offset)).pointer, _picked(out, stored, lanes))
 
-    def offset(self, first: Value, width: int = 1) -> Value:
-        """Give the place in the tile of a vector's lowest element."""
-        return self._locate(first, width)[0]
+    def part(self, first: Value, count: int) -> Elements:
+        """Give a view of so many elements from an index on, which is a multiple of the count."""
+        bits = self.view.bits[: views.log2(count)]
+        view = ir.View(self.view.tile, bits, self.view.flips & views.moved(count - 1, bits))
+        return self.after(self._locate(first, count)[0])._replace(view=view)
+
+    def offset(self, first: Value) -> Value:
+        """Give an element's place in the tile."""
+        return self._locate(first, 1)[0]
 
     def _locate(self, first: Value, width: int) -> tuple[Value, list[int]]:
         """Give the place of a vector's lowest element, and how far past it each lane's is."""

@@ -1,7 +1,7 @@
 """Operand packing: copies that give each statement its operands in a form that it can read.
 
-A product's sides get its type and the order in which it reads them. A statement that would
-overwrite what it has yet to read gets a copy of that.
+A product's sides get its type and the order in which it reads them. A transposed operand is
+turned over first. A statement that would overwrite what it has yet to read gets a copy of that.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from dataclasses import replace
 from crossqueue.compiler import ir
 from crossqueue.compiler.cpu.machine import Machine
 from crossqueue.compiler.cpu.tiles.products import choose_blocking, stride
+from crossqueue.compiler.cpu.tiles.transposes import crossing_bits
 from crossqueue.compiler.tiles import uses, views
 from crossqueue.compiler.tiles.uses import Uses
 from crossqueue.compiler.traversal import mapped, walk
@@ -42,9 +43,22 @@ class Packing:
     def _rewritten(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
         made: list[ir.Stmt] = []
         for stmt in body:
-            own = self._apart(mapped(self._changed.get(id(stmt), stmt), self._rewritten))
-            made += *self._before[id(stmt)], *own, *self._after[id(stmt)]
+            own = mapped(self._changed.get(id(stmt), stmt), self._rewritten)
+            for each in (*self._before[id(stmt)], own, *self._after[id(stmt)]):
+                *copies, reader = self._upright(each)
+                made += *copies, *self._apart(reader)
         return made
+
+    def _upright(self, stmt: ir.Stmt) -> list[ir.Stmt]:
+        if not isinstance(stmt, ir.TileMap | ir.TileStore) or uses.is_copy(stmt):
+            return [stmt]
+        copies = {
+            view: ir.Tile(view.type, next(self._names), len(view.bits))
+            for view in uses.read(stmt)
+            if None not in view.bits and crossing_bits(view, self._machine)
+        }
+        reader = uses.with_views(stmt, lambda v: views.whole(copies[v]) if v in copies else v)
+        return [*(uses.copy(tile, view) for view, tile in copies.items()), reader]
 
     def _apart(self, stmt: ir.Stmt) -> list[ir.Stmt]:
         tile = uses.made(stmt)

@@ -21,8 +21,6 @@ from crossqueue.compiler.tiles import views
 MAX_HEIGHT = 12
 MAX_PANEL = 64
 UNROLLED_STEPS = 4
-_SPARE_REGISTERS = 2
-"""One for the broadcast, and one for a product that is not fused."""
 
 
 class Blocking(NamedTuple):
@@ -39,7 +37,9 @@ def choose_blocking(stmt: ir.TileProduct, machine: Machine) -> Blocking:
     lanes = machine.vector_bits // stmt.tile.type.bits
     panel = min(1 << stmt.column_bits, lanes * machine.vector_registers // 8, MAX_PANEL)
     vectors = max(1, panel // lanes)
-    height = (machine.vector_registers - vectors - _SPARE_REGISTERS) // vectors
+    # Beside the panel's row, registers hold two broadcasts, and the products that are not fused.
+    spare = 2 if machine.has_fma else 2 + vectors
+    height = (machine.vector_registers - vectors - spare) // vectors
     steps = min(max(1, lanes // panel), 1 << stmt.depth_bits)
     return Blocking(min(height, MAX_HEIGHT), panel, steps)
 
@@ -94,7 +94,7 @@ class _Product:
                 prefetch(out, self._result.after(out.math("add", first, lane)).pointer)
         left = self._left.after(self._left.offset(out.math("shl", row, stmt.depth_bits)))
         top = out.math("add", out.math("shl", matrix, stmt.depth_bits + stmt.column_bits), column)
-        right = self._right.after(self._right.offset(top, panel))
+        right = self._right.after(self._right.offset(top))
         for first, total in zip(firsts, self._sums(left, right, height), strict=True):
             value = out.fold(total, lambda low, high: out.math("add", low, high), panel)
             if self._addend:

@@ -20,9 +20,11 @@ from crossqueue.compiler.cpu.tiles.packing import Packing
 from crossqueue.compiler.cpu.tiles.procedures import Procedure
 from crossqueue.compiler.cpu.tiles.products import write_product
 from crossqueue.compiler.cpu.tiles.transfers import Window
+from crossqueue.compiler.cpu.tiles.transposes import crossing_bits, write_transpose
 from crossqueue.compiler.cpu.width import choose_width
 from crossqueue.compiler.frontend.diagnostics import DeviceLimitError
 from crossqueue.compiler.llvm.text import Value
+from crossqueue.compiler.tiles import uses
 
 
 class TileSchedule(RangeSchedule):
@@ -92,6 +94,10 @@ class _Writer:
                 else:
                     tile = out.elements(self._orders.get(stmt.tile, stmt.tile))
                     window.load(tile, evaluate(stmt.fill))
+            case ir.TileMap() if uses.is_copy(stmt) and crossing_bits(
+                stmt.operands[0], out.machine
+            ):
+                write_transpose(out, stmt.tile, stmt.operands[0])
             case ir.TileMap():
                 write_map(out, stmt, list(map(evaluate, stmt.scalars)), self._routines.within(out))
             case ir.TileFold():
