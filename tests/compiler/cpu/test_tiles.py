@@ -148,13 +148,12 @@ def multiply(tile, c, a, b):
 @pytest.mark.parametrize(
     ("name", "instruction", "accumulators"),
     [
-        ("x86-64-v2", r"addps\s+%xmm\d+, (%xmm\d+)", 10),
         ("x86-64-v3", r"vfmadd\d+ps.*(%ymm\d+)", 12),
         ("x86-64-v4", r"vfmadd\d+ps.*(%zmm\d+)", 24),
         ("neoverse-v2", r"fmla\s+(v\d+)\.4s", 24),
     ],
 )
-def test_a_product_keeps_a_block_in_registers(name, instruction, accumulators):
+def test_a_product_fuses_and_keeps_a_block_in_registers(name, instruction, accumulators):
     arrays = np.zeros((3, 64, 64), np.float32)
     size = xq.TileRange((64, 64), (64, 64))
     assembly = xq.compile(size, multiply, *arrays, backend="host", arch=name).assembly

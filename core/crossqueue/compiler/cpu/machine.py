@@ -36,10 +36,6 @@ class Machine:
         return 32 if self.has_mask_registers or self.is_arm else 16
 
     @property
-    def has_fma(self) -> bool:
-        return self.vector_bits > 128 or self.is_arm
-
-    @property
     def gathers_slowly(self) -> bool:
         """Whether a load for each lane beats its gather, as it does several times over on Zen."""
         return self.cpu.startswith("znver")

@@ -21,6 +21,8 @@ from crossqueue.compiler.tiles import views
 MAX_HEIGHT = 12
 MAX_PANEL = 64
 UNROLLED_STEPS = 4
+SPARE_REGISTERS = 2
+"""For the broadcasts, beside those of the block and of the panel's row."""
 
 
 class Blocking(NamedTuple):
@@ -37,9 +39,7 @@ def choose_blocking(stmt: ir.TileProduct, machine: Machine) -> Blocking:
     lanes = machine.vector_bits // stmt.tile.type.bits
     panel = min(1 << stmt.column_bits, lanes * machine.vector_registers // 8, MAX_PANEL)
     vectors = max(1, panel // lanes)
-    # Beside the panel's row, registers hold two broadcasts, and the products that are not fused.
-    spare = 2 if machine.has_fma else 2 + vectors
-    height = (machine.vector_registers - vectors - spare) // vectors
+    height = (machine.vector_registers - vectors - SPARE_REGISTERS) // vectors
     steps = min(max(1, lanes // panel), 1 << stmt.depth_bits)
     return Blocking(min(height, MAX_HEIGHT), panel, steps)
 
