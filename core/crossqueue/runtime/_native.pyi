@@ -66,6 +66,7 @@ class Tag(enum.IntEnum):
     RECORDS = 6
     AXIS = 7
     KEYWORDS = 8
+    TILED = 2
 
 class Trait(enum.IntEnum):
     CONTIGUOUS = 1
@@ -74,6 +75,7 @@ class Trait(enum.IntEnum):
     OVERLAPS = 8
     CUT = 16
     IDENTITY = 32
+    FOR_TILES = 16
 
 # interrupts.pxi
 

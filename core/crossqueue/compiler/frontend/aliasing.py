@@ -17,7 +17,10 @@ from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.values import ArrayValue
 from crossqueue.compiler.traversal import touched
 
-_WRITE_NOTHING = (ir.Assign, ir.Index, ir.If, ir.Block, ir.Loop, ir.For, ir.Exit, ir.Report)
+_WRITE_NOTHING = (
+    *(ir.Assign, ir.Index, ir.If, ir.Block, ir.Loop, ir.For, ir.Exit, ir.Report),
+    *(ir.TileLoad, ir.TileMap, ir.TileFold, ir.TileProduct, ir.TileItem),
+)
 
 
 class Placement:
@@ -55,7 +58,7 @@ class Aliasing:
         self.clock += 1
         for memory in touched(stmt):
             self._written["overlapping" if memory.overlaps else memory] = self.clock
-        if not isinstance(stmt, ir.Store | ir.Combine):
+        if not isinstance(stmt, ir.Store | ir.TileStore | ir.Combine):
             self._written["shared"] = self.clock  # It may show other work-items' writes.
 
     def history(self) -> dict[ir.Memory | str, int]:

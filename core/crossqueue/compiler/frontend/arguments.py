@@ -9,6 +9,7 @@ from crossqueue.compiler.frontend import kinds, parameters
 from crossqueue.compiler.frontend.conversion import make_tuple
 from crossqueue.compiler.frontend.diagnostics import DeviceLimitError, Refusal
 from crossqueue.compiler.frontend.receiving import argument_value
+from crossqueue.compiler.frontend.tiles import windows
 from crossqueue.compiler.frontend.unit import Unit, Variables
 from crossqueue.compiler.frontend.values import (
     ItemValue,
@@ -70,7 +71,10 @@ def _index(unit: Unit) -> Value:
             )
         return ItemValue()
     ids: list[ir.Expr] = [ir.Id("global", dim) for dim in range(signature.ndim)]
-    parts: list[Value] = [Scalar(kinds.INT, part) for part in _along_axes(unit, ids)]
+    ids = _along_axes(unit, ids)
+    if signature.tile_shape is not None:
+        return windows.first_argument(unit, ids, signature.tile_shape)
+    parts: list[Value] = [Scalar(kinds.INT, part) for part in ids]
     return make_tuple(unit, parts) if signature.tuple_index else parts[0]
 
 

@@ -10,12 +10,15 @@ from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.expressions import SYMBOLS, evaluate, not_indexable
 from crossqueue.compiler.frontend.ndarrays import copying, elements, indexing, structured
 from crossqueue.compiler.frontend.ndarrays.elements import Grid
+from crossqueue.compiler.frontend.tiles import indexing as tile_indexing
+from crossqueue.compiler.frontend.tiles.indexing import Part
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     Array,
     ArrayValue,
     Record,
     Struct,
+    TileValue,
     Tuple,
     Value,
     constant,
@@ -23,7 +26,7 @@ from crossqueue.compiler.frontend.values import (
     field_names,
 )
 
-_Place: TypeAlias = Callable[[], Array | Struct | Grid]
+_Place: TypeAlias = Callable[[], Array | Struct | Grid | Part]
 
 
 def assign(unit: Unit, target: ast.expr, value: Value) -> None:
@@ -35,7 +38,10 @@ def assign(unit: Unit, target: ast.expr, value: Value) -> None:
         case ast.Subscript():
             view = _place(unit, target)()
             unit.frame.node = outer
-            copying.assign(unit, view, value)
+            if isinstance(view, Part):
+                tile_indexing.assign(unit, view, value)
+            else:
+                copying.assign(unit, view, value)
         case ast.Tuple() | ast.List():
             for part, item in zip(target.elts, _unpack(unit, target.elts, value), strict=True):
                 assign(unit, part.value if isinstance(part, ast.Starred) else part, item)
@@ -78,7 +84,9 @@ def _update_part(unit: Unit, symbol: str, place: _Place, node: ast.expr) -> None
     view = place()
     if isinstance(view, Struct):
         raise Refusal(f"{symbol}= is not defined for {describe(view)}", "update one of its fields")
-    if not isinstance(view, Array):
+    if isinstance(view, Part):
+        operators.update_tile(unit, symbol, view, evaluate(unit, node))
+    elif not isinstance(view, Array):
         kind = view.flat[0].kind if view.size else None
         old = kind and elements.read_cells(unit, kind, view)
         before = unit.aliasing.clock
@@ -88,6 +96,7 @@ def _update_part(unit: Unit, symbol: str, place: _Place, node: ast.expr) -> None
         if old:
             copy = elements.stored(unit, old, (unit.frame.node, "gathered"))
             operators.update(unit, symbol, old.kind, copy, operand)
+            assert not isinstance(view, Part)
             copying.assign(unit, view, copy)
     elif view.shape:
         operators.update(unit, symbol, view.kind, view, evaluate(unit, node))
@@ -105,14 +114,18 @@ def _place(unit: Unit, target: ast.Subscript) -> _Place:
             f"a {'list' if whole.cls is list else 'tuple'} cannot be changed",
             "make a new one, or use an array, such as np.zeros(3)",
         )
-    if not isinstance(whole, Array | ArrayValue | Struct):
+    if not isinstance(whole, Array | ArrayValue | Struct | TileValue):
         raise not_indexable(whole)
     key = evaluate(unit, target.slice)
     unit.ascend(outer)
 
-    def find() -> Array | Struct | Grid:
+    def find() -> Array | Struct | Grid | Part:
         outer = unit.descend(target)
-        view = indexing.target(unit, whole, key)
+        view: Array | Struct | Grid | Part
+        if isinstance(whole, TileValue):
+            view = tile_indexing.part(unit, whole, key)
+        else:
+            view = indexing.target(unit, whole, key)
         unit.ascend(outer)
         return view
 
@@ -127,6 +140,8 @@ def _unpack(unit: Unit, targets: list[ast.expr], value: Value) -> tuple[Value, .
             return *items[:star], Tuple(items[star:end], list), *items[end:]
     elif isinstance(value, Tuple) and len(value.items) == len(targets):
         return value.items
+    elif isinstance(value, TileValue) and value.shape[0] == len(targets):
+        return tuple(tile_indexing.rows(unit, value))
     elif isinstance(value, Array | ArrayValue | Struct) and (shape := structured.shape_of(value)):
         if not isinstance(value, ArrayValue) or len(value.elements) == len(targets):
             arrays.require_length(unit, shape[0], len(targets), "names")

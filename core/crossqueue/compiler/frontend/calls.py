@@ -28,6 +28,8 @@ from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.ndarrays import elements, elementwise, shaping
 from crossqueue.compiler.frontend.ndarrays import members as ndarray_members
+from crossqueue.compiler.frontend.tiles import members as tile_members
+from crossqueue.compiler.frontend.tiles import windows
 from crossqueue.compiler.frontend.unit import Unit, Variables, is_library
 from crossqueue.compiler.frontend.values import (
     Array,
@@ -37,6 +39,7 @@ from crossqueue.compiler.frontend.values import (
     Mixed,
     Numeric,
     Static,
+    TileValue,
     Tuple,
     Value,
     constant,
@@ -51,13 +54,16 @@ _Result = TypeVar("_Result")
 
 _HANDLERS: dict[int, Callable[..., Value]] = {
     id(function): handler
-    for table in (functions, mathematics, intrinsics, declarations, foreign, ndarray_members)
+    for table in (
+        *(functions, mathematics, intrinsics, declarations, foreign, ndarray_members),
+        *(windows, tile_members),
+    )
     for function, handler in table.HANDLERS.items()
 }
 _LIFTED = frozenset(map(id, (*mathematics.HANDLERS, *functions.OF_PLAIN_NUMBERS)))
 _TAKE_ARRAYS = frozenset(
     map(id, (*ndarray_members.HANDLERS, *foreign.HANDLERS, len, type, isinstance, print, tuple))
-) | {id(list), id(dataclasses.replace)}
+) | {*map(id, (list, dataclasses.replace, *windows.HANDLERS))}
 """To all others, an array with no dimensions is a number, but for the target of an atomic."""
 _SYMBOLS = {id(function): symbol for symbol, function in arithmetic.OPERATORS.items()}
 ELEMENTWISE = (np.where, np.clip, np.round, np.angle, language.fma)
@@ -109,15 +115,28 @@ def call(
         return records.invoke(unit, function, arguments, keywords, None)
     handler, name = _HANDLERS.get(id(function)) or _other(function), _name(function)
     assert handler is not None
+    if unit.signature.tile_shape and (result := _on_tiles(unit, function, arguments, keywords)):
+        return result
     if id(function) not in _TAKE_ARRAYS and (id(function) in _HANDLERS or _is_cast(function)):
         arguments = _with_numbers(unit, node, arguments, keywords, name.startswith("atomic_"))
     if id(function) in _LIFTED:
         handler = _lifted(handler, promotes=_promotes(function, len(arguments)))
     if not keywords and (result := _as_operator(unit, function, arguments)):
         return result
-    if any(isinstance(v, Array | ArrayValue | Tuple) for v in (*arguments, *keywords.values())):
+    if any(elements.is_array(v) or isinstance(v, Tuple) for v in (*arguments, *keywords.values())):
         return _on_arrays(unit, function, handler, arguments, keywords)
     return apply(unit, name, handler, arguments, keywords)
+
+
+def _on_tiles(
+    unit: Unit, function: Any, arguments: list[Value], keywords: Variables
+) -> Value | None:
+    """Translate a call that makes or takes whole tiles, if this is one."""
+    if len(arguments) == 1 and isinstance(first := arguments[0], TileValue):
+        if function is first.kind.cls and not keywords:
+            return first  # NumPy copies only to convert.
+    handler = tile_members.handler_for(function, [*arguments, *keywords.values()])
+    return handler and apply(unit, _name(function), handler, arguments, keywords)
 
 
 def _with_numbers(

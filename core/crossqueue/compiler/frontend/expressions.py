@@ -27,6 +27,7 @@ from crossqueue.compiler.frontend.conversion import condition, hold, make_tuple,
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.ndarrays import elements, indexing, tables
+from crossqueue.compiler.frontend.tiles import indexing as tile_indexing
 from crossqueue.compiler.frontend.unit import Unit, Variables
 from crossqueue.compiler.frontend.values import (
     FALSE,
@@ -44,6 +45,7 @@ from crossqueue.compiler.frontend.values import (
     Static,
     Struct,
     Text,
+    TileValue,
     Tuple,
     Value,
     constant,
@@ -278,6 +280,8 @@ def _subscript(unit: Unit, node: ast.Subscript) -> Value:
     whole, key = evaluate(unit, node.value), evaluate(unit, node.slice)
     if isinstance(whole, Array | ArrayValue | Struct):
         return indexing.item(unit, whole, key)
+    if isinstance(whole, TileValue):
+        return tile_indexing.item(unit, whole, key)
     if isinstance(whole, Tuple):
         return tuples.element(unit, whole, key)
     helper = records.special(unit, whole, "__getitem__")

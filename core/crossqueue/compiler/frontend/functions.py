@@ -34,6 +34,7 @@ from crossqueue.compiler.frontend.conversion import (
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.ndarrays import elements, indexing, structured
+from crossqueue.compiler.frontend.tiles import indexing as tile_indexing
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     FALSE,
@@ -48,6 +49,7 @@ from crossqueue.compiler.frontend.values import (
     Scalar,
     Static,
     Struct,
+    TileValue,
     Tuple,
     Value,
     constant,
@@ -116,6 +118,8 @@ def _len(unit: Unit, value: Value, /) -> Value:
             return constant(len(value.items))
         case Array() | ArrayValue() | Struct() if shape := structured.shape_of(value):
             return integer(shape[0])
+        case TileValue():
+            return constant(value.shape[0])
         case Static(value=str() as known):
             return constant(len(known))
         case _ if helper and (length := records.operate(unit, helper, [value], "plain")):
@@ -129,7 +133,7 @@ def _type(_: Unit, value: Value, /) -> Static:
             return Static(value.kind.cls)
         case Tuple() | Record():
             return Static(value.cls)
-        case Array() | ArrayValue():
+        case Array() | ArrayValue() | TileValue():
             return Static(np.ndarray)
         case Static():
             return Static(type(value.value))
@@ -150,6 +154,8 @@ def items_of(unit: Unit, value: Value, name: str) -> tuple[Value, ...]:
         return value.items
     if isinstance(value, Array | ArrayValue | Struct):
         return tuple(indexing.rows(unit, value))
+    if isinstance(value, TileValue):
+        return tuple(tile_indexing.rows(unit, value))
     raise Refusal(f"{name} takes a tuple or an array, not {describe(value)}", remedy_for(value))
 
 
@@ -158,7 +164,7 @@ def _looped(unit: Unit, helper: Func, values: Value, *rest: Value) -> Value | No
     if isinstance(values, Tuple):
         if all(isinstance(each, Numeric) for each in (*values.items, *rest)):
             return None
-    elif not isinstance(values, Array | ArrayValue):
+    elif not isinstance(values, Array | ArrayValue | TileValue):
         return None
     return records.invoke(unit, helper, [values, *rest], {}, "plain")
 
@@ -265,8 +271,8 @@ def shown(unit: Unit, value: Value) -> Value:
     """Give a value as it is now, for a message."""
     if isinstance(value, Tuple | Record):
         return value.with_items([shown(unit, item) for item in value.items])
-    if isinstance(value, Array | ArrayValue):
-        return elements.load(unit, value)
+    if isinstance(value, Array | ArrayValue | TileValue):
+        return elements.value_of(unit, value)
     return revealed(unit, hold(unit, value))
 
 

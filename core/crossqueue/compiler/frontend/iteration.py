@@ -23,6 +23,7 @@ from crossqueue.compiler.frontend.hiding import fits_a_slot
 from crossqueue.compiler.frontend.lengths import MAX_SHORT
 from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.ndarrays import indexing, structured
+from crossqueue.compiler.frontend.tiles import indexing as tile_indexing
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     MAX_TUPLE_ITEMS,
@@ -32,6 +33,7 @@ from crossqueue.compiler.frontend.values import (
     Scalar,
     Static,
     Struct,
+    TileValue,
     Tuple,
     Value,
     constant,
@@ -121,6 +123,8 @@ def _over(unit: Unit, value: Value) -> Iterable:
             return value
         case Array() | ArrayValue() | Struct() if shape := structured.shape_of(value):
             return Counted(ZERO, shape[0], 1, lambda n: indexing.row(unit, value, n))
+        case TileValue():
+            return Tuple(tuple(tile_indexing.rows(unit, value)))
         case Static(value=range() as known):
             return _range(unit, *map(constant, (known.start, known.stop, known.step)))
     remedy = remedy_for(value) if isinstance(value, Static) else "loop over range(n)"

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ class Lifetimes:
     def __init__(self, tree: ast.FunctionDef) -> None:
         self.after: dict[ast.stmt, Names] = {}
         self.at_head: dict[ast.stmt, Names] = {}
+        self._kept: dict[ast.stmt, Names] = {}
         self.assigned: dict[ast.stmt, Names] = {}
         """What each loop assigns."""
         self._exposed: dict[ast.stmt, Names] = {}
@@ -45,10 +47,21 @@ class Lifetimes:
                     live = continued
                 case ast.Return():
                     live = self._uses(node)[0]
+                    self._kept[node] = _NOTHING
                 case _:
                     read, written = self._uses(node)
+                    if record:
+                        self._kept[node] = live - written
                     live = (live - written) | read
         return live
+
+    def during(self, node: ast.stmt) -> Names | None:
+        """Give what may be read after a part of a simple statement: it is kept, or named twice."""
+        if node not in self._kept:
+            return None
+        names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+        counts = Counter(each.id for each in names if isinstance(each.ctx, ast.Load))
+        return self._kept[node] | {name for name, count in counts.items() if count > 1}
 
     def _read_by(self, loop: ast.For | ast.While) -> Names:
         """Give what an iteration may read before it assigns it."""

@@ -21,6 +21,7 @@ from crossqueue.compiler.frontend.conversion import convert, hold
 from crossqueue.compiler.frontend.iteration import Counted
 from crossqueue.compiler.frontend.lifetimes import lifetimes
 from crossqueue.compiler.frontend.lifting import lift
+from crossqueue.compiler.frontend.tiles import merges
 from crossqueue.compiler.frontend.unit import Edge, Jumps, Landing, Unit, Unreached, Variables
 from crossqueue.compiler.frontend.values import (
     Literal,
@@ -162,6 +163,7 @@ class _Repetition:
             name: value if isinstance(known.get(name), Mixed) else merging.loosen(value)
             for name, value in self._carrying(self._entry)
         }
+        known = {name: merges.renewed(each, entering.get(name)) for name, each in known.items()}
         return self._widened(known or entering, entering)
 
     def _as_sums(

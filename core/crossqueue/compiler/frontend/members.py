@@ -21,6 +21,7 @@ from crossqueue.compiler.frontend.conversion import (
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.ndarrays import members as ndarray_members
+from crossqueue.compiler.frontend.tiles import members as tile_members
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     Accumulator,
@@ -35,6 +36,7 @@ from crossqueue.compiler.frontend.values import (
     Scalar,
     Static,
     Struct,
+    TileValue,
     Tuple,
     Value,
     constant,
@@ -70,6 +72,8 @@ def attribute(unit: Unit, owner: Value, name: str) -> Value:
             methods = {"_replace": records.replaced} if fields and isinstance(owner, Tuple) else {}
         case Array() | ArrayValue():
             attributes, methods = ndarray_members.ATTRIBUTES, ndarray_members.METHODS
+        case TileValue():
+            attributes, methods = tile_members.ATTRIBUTES, tile_members.METHODS
         case Struct():
             attributes, methods = ndarray_members.SHARED_ATTRIBUTES, ndarray_members.SHARED_METHODS
         case Scalar() | Literal():

@@ -17,6 +17,7 @@ from crossqueue.compiler.frontend.conversion import hold, scalar
 from crossqueue.compiler.frontend.diagnostics import Refusal, TooLarge
 from crossqueue.compiler.frontend.mixtures import HOLES, any_number, is_hole
 from crossqueue.compiler.frontend.ndarrays import elements, tables
+from crossqueue.compiler.frontend.tiles import making, merges
 from crossqueue.compiler.frontend.unit import Edge, Unit, Unreached, Variables
 from crossqueue.compiler.frontend.values import (
     AnyArray,
@@ -34,6 +35,7 @@ from crossqueue.compiler.frontend.values import (
     Scalar,
     Static,
     Text,
+    TileValue,
     Tuple,
     Value,
     describe,
@@ -99,7 +101,11 @@ def widen(unit: Unit, first: Value | None, second: Value | None) -> Value | None
         one, other = (v.value if isinstance(v, Partial) else v for v in (first, second))
         inner = widen(unit, one, other) if one and other else one or other
         assert inner is not None
-        return inner if isinstance(inner, Conflict) else Partial(loosen(inner), HOLES[BOOL])
+        return (
+            inner
+            if isinstance(inner, Conflict)
+            else Partial(merges.with_holes(loosen(inner)), HOLES[BOOL])
+        )
     if isinstance(first, Conflict) or _same(first, second):
         return first
     these, those = mixtures.alternatives(first), mixtures.alternatives(second)
@@ -123,6 +129,12 @@ def widen(unit: Unit, first: Value | None, second: Value | None) -> Value | None
                 "is laid out otherwise on another",
                 "take a .copy() on each path, and do not write it",
             )
+        case (TileValue() as t, TileValue() | ArrayValue() as u) | (
+            ArrayValue() as u,
+            TileValue() as t,
+        ):
+            if either := merges.pattern(t, u):
+                return either
         case (ArrayValue() as g, Array() | ArrayValue() as h) | (Array() as h, ArrayValue() as g):
             if g.kind is h.kind and (pattern := _as_values(unit, g, h)):
                 return pattern
@@ -130,7 +142,7 @@ def widen(unit: Unit, first: Value | None, second: Value | None) -> Value | None
     remedy = (
         "give it numbers, like tuples or like arrays on every path, and return a value from each"
     )
-    if ArrayValue in (type(first), type(second)):
+    if {ArrayValue, TileValue} & {type(first), type(second)}:
         remedy = "give it one dtype and one shape on every path, as in np.zeros(3, x.dtype)"
     elif all(isinstance(value, Tuple) and value.cls is list for value in (first, second)):
         remedy = "write a comprehension, or loop over crossqueue.unrolled(range(n))"
@@ -191,6 +203,7 @@ class Merge:
         self._holes: list[ir.Var] = []
         self._cases: set[ir.Var] = set()
         """Those of mixed values, which are read only on the paths that assign them."""
+        self._tiles: list[TileValue] = []
         self.variables = {name: self._fill(name or "value", p) for name, p in patterns.items()}
 
     def _fill(self, name: str, pattern: Value) -> Value:
@@ -224,6 +237,9 @@ class Merge:
                 value = pattern.view(elements.arranged(filled, pattern.elements.shape))
                 value.since = self._unit.aliasing.clock
                 return value
+            case TileValue() if merges.is_hole(pattern):
+                self._tiles.append(making.new(self._unit, pattern.kind, pattern.shape, name))
+                return self._tiles[-1]
             case Array():
                 return _map_array(pattern, lambda part: fresh(I64) if is_hole(part) else part)
             case Partial() if is_hole(pattern.assigned):
@@ -280,11 +296,22 @@ class Merge:
         patterns = self._patterns.items()
         return [e for name, p in patterns for e in self._sources(p, variables.get(name))]
 
+    def _tiles_of(self, variables: Variables) -> list[TileValue | None]:
+        patterns = self._patterns.items() if self._tiles else ()
+        return [
+            t for name, p in patterns for t in merges.sources(self._unit, p, variables.get(name))
+        ]
+
+    def _choose_tiles(self, tests: Sequence[ir.Expr], paths: Sequence[Variables]) -> None:
+        for tile, *given in zip(self._tiles, *map(self._tiles_of, paths), strict=True):
+            merges.choose(self._unit, tile, tests, given)
+
     def arrive(self, edge: Edge, circular: bool = False) -> list[ir.Expr | None]:
         """Assign the variables at a path's end. On a `circular` one, sources may read them."""
         unit = self._unit
         with unit.inside(edge.body):
             sources = self.sources(edge.variables)
+            merges.arrive(unit, self._tiles, self._tiles_of(edge.variables), circular)
         moves = [(v, e) for v, e in zip(self._holes, sources, strict=True) if e and e is not v]
         if circular and len(moves) > 1:
             targets = {var.name for var, _ in moves}
@@ -308,6 +335,7 @@ class Merge:
     def select(self, condition: ir.Expr, if_true: Variables, if_false: Variables) -> None:
         """Assign the variables from one of two paths that have both been taken already."""
         unit = self._unit
+        self._choose_tiles([condition], [if_true, if_false])
         for var, a, b in zip(self._holes, *map(self.sources, (if_true, if_false)), strict=True):
             chosen = unit.select(condition, a, b) if a and b else a or b or zero(var.type)
             unit.body.append(ir.Assign(var, chosen))
@@ -317,6 +345,8 @@ class Merge:
     def pick(self, position: ir.Expr, paths: Sequence[Variables]) -> None:
         """The same, from the one of many paths that a valid position names."""
         unit = self._unit
+        tests = [ir.Compare("eq", position, ir.Const(I64, n)) for n in range(len(paths) - 1)]
+        self._choose_tiles(tests, paths)
         for var, *given in zip(self._holes, *map(self.sources, paths), strict=True):
             some = next(filter(None, given), None) or zero(var.type)
             chosen = ir.Pick(var.type, position, tuple(each or some for each in given))

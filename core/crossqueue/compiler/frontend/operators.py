@@ -22,6 +22,8 @@ from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.lifting import lift
 from crossqueue.compiler.frontend.ndarrays import copying, elements, elementwise, linalg
 from crossqueue.compiler.frontend.ndarrays.elements import Grid, is_array
+from crossqueue.compiler.frontend.tiles import indexing as tile_indexing
+from crossqueue.compiler.frontend.tiles import making, products, shaping
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     Array,
@@ -29,6 +31,7 @@ from crossqueue.compiler.frontend.values import (
     Literal,
     Numeric,
     Scalar,
+    TileValue,
     Tuple,
     Value,
     describe,
@@ -50,6 +53,8 @@ def binary(unit: Unit, symbol: str, left: Value, right: Value) -> Value:
     if not _goes_to_numpy(unit, f"__r{name}__", left, right):
         return tuples.operate(symbol, left, right)
     if symbol == "@":
+        if TileValue in (type(left), type(right)):
+            return products.matmul(unit, left, right)
         return linalg.HANDLERS[np.matmul](unit, left, right)
     if symbol == "**" and (function := _short_cut(left, right)):
         return elementwise.apply(unit, lambda x: mathematics.HANDLERS[function](unit, x), left)
@@ -58,7 +63,7 @@ def binary(unit: Unit, symbol: str, left: Value, right: Value) -> Value:
 
 def _short_cut(base: Value, exponent: Value) -> object:
     """Give the function that NumPy takes for an array's power, where its result differs."""
-    if isinstance(base, Array | ArrayValue) and isinstance(exponent, Literal):
+    if isinstance(base, Array | ArrayValue | TileValue) and isinstance(exponent, Literal):
         if (base.kind.dtype.kind, exponent.kind) == ("b", kinds.INT) and exponent.value == 2:
             return np.square
         if (base.kind.dtype.kind, exponent.kind) == ("f", kinds.FLOAT) and exponent.value == 0.5:
@@ -148,6 +153,9 @@ def in_place(unit: Unit, symbol: str, old: Value, operand: Value) -> Value:
     if isinstance(old, Array | ArrayValue):
         update(unit, symbol, old.kind, target := elements.in_memory(unit, old), operand)
         return old if isinstance(old, ArrayValue) else target
+    if isinstance(old, TileValue):
+        update_tile(unit, symbol, tile_indexing.Part(old, {}), operand)
+        return old
     if isinstance(old, Tuple) and old.cls is list:
         raise Refusal("a kernel cannot change a list", f"write `a = a {symbol} b`, or use an array")
     helper = records.special(unit, old, f"__i{tuples.METHODS[symbol]}__")
@@ -166,6 +174,20 @@ def update(unit: Unit, symbol: str, kind: Kind, target: Array | Grid, operand: V
         return
     combine = _keeping(symbol, kind, functools.partial(arithmetic.binary, unit, symbol))
     copying.assign(unit, target, operand, combine)
+
+
+def update_tile(unit: Unit, symbol: str, target: tile_indexing.Part, operand: Value) -> None:
+    """Apply an operator to a part of a tile, in place."""
+    old = target.tile
+    operation: Callable[..., Value] = functools.partial(arithmetic.binary, unit, symbol)
+    if symbol == "@":
+        operand, operation = binary(unit, symbol, old, operand), lambda _, new: new
+        if target.masks or getattr(operand, "shape", None) != old.shape:
+            raise Refusal(f"@= cannot keep {describe(operand)} in its array", "write `a = a @ b`")
+    elif not (target.masks or isinstance(operand, Numeric)):
+        operand = shaping.as_tile(unit, operand)
+        making.broadcast(operand, old.shape)
+    tile_indexing.assign(unit, target, operand, _keeping(symbol, old.kind, operation))
 
 
 def _keeping(symbol: str, kind: Kind, operation: Callable[..., Value]) -> copying.Combine:

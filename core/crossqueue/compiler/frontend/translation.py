@@ -90,7 +90,9 @@ def _attempt(unit: Unit, kernel: Kernel, options: Options) -> Translation:
         body,
         signature.short_extents if "host" in target.traits else (),
         options,
+        signature.tile_shape,
     )
+    unit.sharing.check()
     _check_memory(unit, memories)
     if unit.sync_points:
         _check_meetings(unit, function)

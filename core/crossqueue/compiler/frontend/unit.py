@@ -21,6 +21,7 @@ from crossqueue.compiler.frontend.diagnostics import (
 from crossqueue.compiler.frontend.hiding import Hiding
 from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.lengths import Lengths
+from crossqueue.compiler.frontend.tiles.sharing import Sharing
 from crossqueue.compiler.frontend.values import Array, Value, constant
 from crossqueue.compiler.outline import Outline
 from crossqueue.compiler.ranges import Ranges
@@ -119,6 +120,7 @@ class CallFrame:
         self.scope = scope
         self.tree = definition.source.tree
         self.node: ast.stmt | ast.expr = self.tree
+        self.statement: ast.stmt = self.tree
         self.collects: list[Value] | None = None
         """Where it stands for a list's comprehension, the items so far."""
         self.variables: Variables = {}
@@ -174,6 +176,7 @@ class Unit(IrBuilder):
         self.inlined = body
         self.lengths = Lengths(slots)
         self.aliasing = Aliasing(placement or Placement())
+        self.sharing = Sharing()
         self.tables: dict[int, Value] = {}
         """What stands for each list and NumPy array that was compiled in, by its id."""
         self.allowed: ir.Freedom = "fast" if options.fastmath else ""
@@ -218,6 +221,11 @@ class Unit(IrBuilder):
 
     def group_size(self, name: str) -> tuple[int, ...]:
         """Give the work-group's shape, for a function that needs one."""
+        if self.signature.tile_shape is not None:
+            raise Refusal(
+                f"{name}() is for work-groups, and the compiler arranges a tile's threads itself",
+                "use NumPy's operations on tiles, or launch over crossqueue.NDRange",
+            )
         if self.signature.local_size is None:
             raise Refusal(
                 f"{name}() needs a work-group, and this launch has none",

@@ -206,6 +206,20 @@ class ArrayValue:
 
 
 @immutable
+class TileValue:
+    """A view of a tile, whose flat index runs through `shape` in C order."""
+
+    kind: Kind
+    view: ir.View
+    shape: tuple[int, ...]
+
+    @property
+    def tile(self) -> ir.Tile:
+        assert self.view.tile is not None
+        return self.view.tile
+
+
+@immutable
 class ItemValue:
     """The first argument of an ND-range kernel."""
 
@@ -271,7 +285,7 @@ AnyArray: TypeAlias = Array | ArrayValue
 Plain: TypeAlias = Scalar | Literal | Static
 Value: TypeAlias = (
     Scalar | Literal | Static | Tuple | Array | ItemValue | Accumulator | Method | Slice | Text
-    | Mixed | Partial | Conflict | ArrayValue | Record | Struct | Bound
+    | Mixed | Partial | Conflict | ArrayValue | Record | Struct | Bound | TileValue
 )  # fmt: skip
 
 NONE = Static(None)
@@ -395,6 +409,8 @@ def describe(value: Value) -> str:
             return f"a structured array or element with the fields {', '.join(value.cls.names)}"
         case ArrayValue():
             return f"{one(str(value.kind))} array of shape {value.elements.shape}"
+        case TileValue():
+            return f"{one(str(value.kind))} tile of shape {value.shape}"
         case Array():
             return one(f"{len(value.shape)}-dimensional {value.kind} array")
         case ItemValue():
@@ -420,6 +436,8 @@ def remedy_for(value: Value) -> str:
     match value:
         case Array(shape=()) | ArrayValue(shape=()):
             return "read the one element of a 0-dimensional array as a[()]"
+        case TileValue():
+            return "reduce it, as in t.sum() or t.any(), or write it with crossqueue.store"
         case Array() | ArrayValue():
             return "index the array, as in a[i], or reduce it, as in a.sum()"
         case Tuple() if value.cls is tuple:

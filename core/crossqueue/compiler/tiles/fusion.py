@@ -92,8 +92,8 @@ class _Fusion:
         for view in uses.read(stmt):
             if view.tile:
                 self.uses.readers[view.tile].append(stmt)
-        if tile := uses.made(stmt):
-            self.uses.makers[tile] = [stmt if m is old else m for m in self.uses.makers[tile]]
+        if own := uses.made(stmt):
+            self.uses.makers[own] = [stmt if m is old else m for m in self.uses.makers[own]]
 
     def add_to_products(self, body: list[ir.Stmt]) -> None:
         for position, stmt in enumerate(body):

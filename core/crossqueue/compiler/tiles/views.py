@@ -67,3 +67,12 @@ def runs(bits: Bits) -> list[tuple[int, int, int]]:
         else:
             found.append((at, to, 1))
     return found
+
+
+def shrunk(shape: Sequence[int], factor: float) -> tuple[int, ...]:
+    """Halve a shape's longest extent until it has so many times fewer elements, or one."""
+    extents = list(shape)
+    while factor > 1 and max(extents) > 1:
+        extents[extents.index(max(extents))] //= 2
+        factor /= 2
+    return tuple(extents)

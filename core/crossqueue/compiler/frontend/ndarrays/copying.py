@@ -23,6 +23,7 @@ from crossqueue.compiler.frontend.values import (
     ArrayValue,
     Numeric,
     Struct,
+    TileValue,
     Tuple,
     Value,
     describe,
@@ -61,7 +62,7 @@ def assign(
 
 
 def _numbers(unit: Unit, source: Value) -> Grid:
-    if isinstance(source, Array | ArrayValue | Tuple):
+    if isinstance(source, Array | ArrayValue | TileValue | Tuple):
         return elements.value_of(unit, source).elements
     return elements.arranged([hold(unit, numeric(source, "an array's element"))], ())
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from crossqueue.compiler.frontend.conversion import known_object
-from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.functions import kind_named
 from crossqueue.compiler.frontend.kinds import Kind
-from crossqueue.compiler.frontend.ndarrays import elements, elementwise, structured
+from crossqueue.compiler.frontend.ndarrays import elements, structured
+from crossqueue.compiler.frontend.tiles import making
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     NONE,
@@ -22,7 +22,6 @@ from crossqueue.compiler.frontend.values import (
     Struct,
     Value,
     constant,
-    describe,
     is_none,
     python_object,
 )
@@ -55,25 +54,17 @@ def copied(unit: Unit, a: Value) -> Value:
     return structured.by_field(a, of)
 
 
-def shape_named(unit: Unit, shape: Value) -> tuple[int, ...]:
-    given = known_object(unit, shape, "an array's shape")
-    try:
-        return tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
-    except TypeError:
-        raise Refusal(f"{describe(shape)} is no shape", "give an int, or a tuple of them") from None
-
-
 def _filled(unit: Unit, shape: tuple[int, ...], number: Value, kind: Kind | None) -> ArrayValue:
     elements.require_small(shape)
     elements.asked(np.empty, shape)
     given = elements.load(unit, elements.as_array(unit, number, kind))
-    elementwise.broadcast([given.elements.shape, shape])
+    making.common_shape([given.elements.shape, shape])
     spread = elements.asked(np.broadcast_to, given.elements, shape)
     return elements.made(unit, kind or given.kind, spread.copy())
 
 
 def _full(unit: Unit, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
-    return _filled(unit, shape_named(unit, shape), fill_value, optional_kind(dtype))
+    return _filled(unit, elements.shape_named(unit, shape), fill_value, optional_kind(dtype))
 
 
 def _full_like(unit: Unit, a: Value, fill_value: Value, dtype: Value = NONE) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -18,6 +19,7 @@ from crossqueue.compiler.frontend.diagnostics import Refusal, TooLarge
 from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.lengths import MAX_SHORT
 from crossqueue.compiler.frontend.ndarrays import tables
+from crossqueue.compiler.frontend.tiles import making
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     AnyArray,
@@ -27,6 +29,7 @@ from crossqueue.compiler.frontend.values import (
     Numeric,
     Scalar,
     Struct,
+    TileValue,
     Tuple,
     Value,
     describe,
@@ -65,6 +68,14 @@ def require_small(shape: Sequence[int]) -> None:
             f"{MAX_ELEMENTS} elements in {MAX_RANK} dimensions",
             "loop over its elements, and keep them in an argument or a crossqueue.private_array",
         )
+
+
+def shape_named(unit: Unit, shape: Value) -> tuple[int, ...]:
+    given = known_object(unit, shape, "an array's shape")
+    try:
+        return tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
+    except TypeError:
+        raise Refusal(f"{describe(shape)} is no shape", "give an int, or a tuple of them") from None
 
 
 def small_shape(unit: Unit, array: AnyArray) -> tuple[int, ...] | None:
@@ -184,13 +195,15 @@ def kind_of(dtype: np.dtype[Any]) -> Kind:
 
 
 def is_array(value: Value) -> bool:
-    return isinstance(value, Array | ArrayValue)
+    return isinstance(value, Array | ArrayValue | TileValue)
 
 
 def as_array(unit: Unit, value: Value, kind: Kind | None = None) -> AnyArray:
     """Give `np.asarray(value)`. A view stays one, and only what is no array takes the `kind`."""
     if isinstance(value, Array | ArrayValue):
         return value
+    if isinstance(value, TileValue):
+        return making.as_small(unit, value)
     found: list[Kind] = []
     numbers = _nested(unit, value, found)
     dtypes = [each.dtype for each in dict.fromkeys(found)] or [np.dtype(float)]
@@ -206,9 +219,9 @@ def _nested(unit: Unit, value: Value, found: list[Kind]) -> Grid:
         if isinstance(value, Literal) and value.kind is kinds.INT:
             found[-1] = kind_of(np.asarray(value.present).dtype)
         return arranged([value], ())
-    if isinstance(value, Array | ArrayValue):
+    if isinstance(value, Array | ArrayValue | TileValue):
         found.append(value.kind)
-        return load(unit, value).elements
+        return value_of(unit, value).elements
     if not isinstance(value, Tuple):
         raise Refusal(f"an array is made of numbers, not of {describe(value)}", remedy_for(value))
     items = [_nested(unit, item, found) for item in value.items]
@@ -245,7 +258,7 @@ def asked(function: Callable[..., Any], *arguments: object, **keywords: object) 
         ) from None
 
 
-def axes_named(unit: Unit, function: Any, array: AnyArray, axis: Value) -> list[int]:
+def axes_named(unit: Unit, function: Any, array: AnyArray | TileValue, axis: Value) -> list[int]:
     """Give the axes that the `axis` of one of NumPy's functions names, in rising order."""
     ndim, named = len(array.shape), known_object(unit, axis, "the axis")
     if named is None:

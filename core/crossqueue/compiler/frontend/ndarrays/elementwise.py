@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
 
 from crossqueue.compiler.frontend.conversion import hold, scalar
-from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.ndarrays import elements
 from crossqueue.compiler.frontend.ndarrays.elements import Grid
+from crossqueue.compiler.frontend.tiles import making
 from crossqueue.compiler.frontend.unit import Unit
-from crossqueue.compiler.frontend.values import Array, ArrayValue, Literal, Tuple, Value
-
-
-def broadcast(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise Refusal(
-            f"the shapes {' and '.join(map(str, shapes))} do not broadcast together",
-            "make each of their last axes the same length, or 1. Add an axis with a[:, None]",
-        ) from None
+from crossqueue.compiler.frontend.values import Array, ArrayValue, Literal, TileValue, Tuple, Value
 
 
 def apply(unit: Unit, function: Callable[..., Value], *operands: Value) -> Value:
@@ -31,8 +21,10 @@ def apply(unit: Unit, function: Callable[..., Value], *operands: Value) -> Value
         elements.value_of(unit, each) if isinstance(each, Array | ArrayValue | Tuple) else each
         for each in operands
     ]
+    if any(isinstance(each, TileValue) for each in given):
+        return making.apply(unit, function, *given)
     grids = [_grid(unit, each) for each in given]
-    shape = broadcast([grid.shape for grid in grids if grid.ndim] or [()])
+    shape = making.common_shape([grid.shape for grid in grids if grid.ndim] or [()])
     elements.require_small(shape)
     unit.spend(int(np.prod(shape)))
     results = elements.mapped(lambda *numbers: hold(unit, function(*numbers)), *grids)

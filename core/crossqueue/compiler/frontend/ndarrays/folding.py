@@ -42,6 +42,7 @@ from crossqueue.compiler.frontend.values import (
     Literal,
     Number,
     Scalar,
+    TileValue,
     Value,
     constant,
     describe,
@@ -235,7 +236,7 @@ def along(
     return elements.unwrapped(elements.made(unit, kind, grid))
 
 
-def result_kind(function: Any, array: AnyArray, dtype: Value = NONE) -> Kind:
+def result_kind(function: Any, array: AnyArray | TileValue, dtype: Value = NONE) -> Kind:
     named = {} if (kind := optional_kind(dtype)) is None else {"dtype": kind.dtype}
     sample = elements.asked(function, np.ones(1, array.kind.dtype), **named)
     return elements.kind_of(np.asarray(sample).dtype)

@@ -13,8 +13,9 @@ from crossqueue.compiler.builder import I64, ZERO
 from crossqueue.compiler.frontend import arrays
 from crossqueue.compiler.frontend.arrays import Axis
 from crossqueue.compiler.frontend.diagnostics import Refusal
-from crossqueue.compiler.frontend.ndarrays import elements, elementwise, structured
+from crossqueue.compiler.frontend.ndarrays import elements, structured
 from crossqueue.compiler.frontend.ndarrays.elements import Grid
+from crossqueue.compiler.frontend.tiles import making
 from crossqueue.compiler.frontend.unit import Unit
 from crossqueue.compiler.frontend.values import (
     AnyArray,
@@ -164,7 +165,7 @@ def _gathered(unit: Unit, whole: AnyArray, key: Value, take: Callable[[Any], Gri
                 f"{describe(indices)} cannot be an index",
                 "index with integers. In place of a mask, use np.where(mask, a, b)",
             )
-    outer = elementwise.broadcast([each.elements.shape for each in chosen.values()])
+    outer = making.common_shape([each.elements.shape for each in chosen.values()])
     elements.require_small(outer)
     if 0 in outer:
         raise Refusal("an empty array cannot be an index in a kernel", "leave this out")

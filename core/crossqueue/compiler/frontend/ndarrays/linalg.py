@@ -38,6 +38,7 @@ from crossqueue.compiler.frontend.values import (
     Array,
     ArrayValue,
     Number,
+    TileValue,
     Value,
     constant,
     integer,
@@ -153,10 +154,11 @@ def _trace(unit: Unit, a: Value, offset: Value = constant(0)) -> Value:  # noqa:
     return folding.HANDLERS[np.sum](unit, taken, constant(-1))
 
 
-def _norm(
-    unit: Unit, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: Value = FALSE
-) -> Value:
-    array, order = elements.as_array(unit, x), known_object(unit, ord, "a norm's order")
+def norm_asked(
+    unit: Unit, array: AnyArray | TileValue, ord: Value, axis: Value
+) -> tuple[Any, Kind]:
+    """Check the arguments of a norm, and give its order and the kind of its result."""
+    order = known_object(unit, ord, "a norm's order")
     named = known_object(unit, axis, "the axis")
     like = elements.asked(
         np.linalg.norm, np.ones((1,) * len(array.shape), array.kind.dtype), order, named
@@ -167,6 +169,14 @@ def _norm(
             f"a kernel has no norm of the order {order!r} for this",
             "use 1, 2 or np.inf for a vector, and Frobenius's for a matrix",
         )
+    return order, elements.kind_of(like.dtype)
+
+
+def _norm(
+    unit: Unit, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: Value = FALSE
+) -> Value:
+    array = elements.as_array(unit, x)
+    order, result = norm_asked(unit, array, ord, axis)
 
     def finish(unit: Unit, part: AnyArray, kind: Kind) -> Value:
         own = part.kind if part.kind.is_complex else working(kind)
@@ -184,7 +194,7 @@ def _norm(
         return mathematics.HANDLERS[np.sqrt](unit, squares)
 
     axes = elements.axes_named(unit, np.linalg.norm, array, axis)
-    return folding.along(unit, finish, array, elements.kind_of(like.dtype), axes, keepdims)
+    return folding.along(unit, finish, array, result, axes, keepdims)
 
 
 def _square_system(unit: Unit, function: Any, *operands: Value) -> tuple[Kind, list[Grid]]:

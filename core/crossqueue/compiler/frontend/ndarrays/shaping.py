@@ -81,7 +81,7 @@ def _constants(
 
 
 def reshape(unit: Unit, a: Value, shape: Value) -> Value:
-    array, wanted = elements.as_array(unit, a), creation.shape_named(unit, shape)
+    array, wanted = elements.as_array(unit, a), elements.shape_named(unit, shape)
     extents = elements.required_shape(unit, array.shape)
     wanted = elements.asked(np.reshape, np.empty(extents), wanted).shape
     elements.require_small(wanted)
