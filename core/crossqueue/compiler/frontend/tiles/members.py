@@ -55,9 +55,12 @@ def _full(unit: Unit, shape: Value, fill_value: Value, dtype: Value = NONE) -> V
 def _full_like(unit: Unit, a: Value, fill_value: Value, dtype: Value = NONE) -> Value | None:
     if not isinstance(a, TileValue):
         return None
-    return _full(
+    made = _full(
         unit, constant(a.shape), fill_value, Static(a.kind.dtype) if is_none(dtype) else dtype
     )
+    if isinstance(made, TileValue) and not shaping.is_in_c_order(unit, a):
+        unit.sharing.in_c_order.discard(made.tile)  # NumPy lays it out as `a` is.
+    return made
 
 
 def _of_number(number: Value) -> Callable[..., Value | None]:
@@ -256,13 +259,12 @@ ATTRIBUTES: dict[str, Callable[..., Value]] = {
     "imag": _method(np.imag),
 }
 METHODS: dict[str, Callable[..., Value]] = {
-    "item": _as_small("item"),
-    "tolist": _as_small("tolist"),
     "copy": _copy,
     "reshape": _reshape,
     "transpose": _transpose,
     "flatten": _flatten,
     "fill": _fill,
 }
+METHODS |= {name: _as_small(name) for name in ("item", "tolist")}
 METHODS |= {name: _method(getattr(np, name)) for name in (*small.METHOD_NAMES, "astype")}
 METHODS |= {name: small.METHODS[name] for name in ("clip", "round", "conj", "conjugate")}

@@ -79,12 +79,21 @@ def reshape(unit: Unit, a: TileValue, shape: Value) -> Value:
     wanted = elements.asked(np.reshape, outline(a), elements.shape_named(unit, shape)).shape
     making.require_tile_shape(wanted)
     lengths = [[n for n in each if n > 1] for each in (a.shape, wanted)]
-    is_in_order = a.tile in unit.sharing.in_c_order and views.is_whole(a.view)
-    if lengths[0] != lengths[1] and len(lengths[0]) > 1 and not is_in_order:
+    if lengths[0] != lengths[1] and len(lengths[0]) > 1:
+        a = _ravel(unit, a)
+    return making.unwrapped(unit, replace(a, shape=wanted))
+
+
+def _ravel(unit: Unit, a: TileValue) -> TileValue:
+    if not is_in_c_order(unit, a):
         # Whether NumPy gives a view depends on how it laid the array out.
         source, a = a, making.copied(unit, a)
         unit.sharing.copied(a.tile, source.tile)
-    return making.unwrapped(unit, replace(a, shape=wanted))
+    return replace(a, shape=(math.prod(a.shape),))
+
+
+def is_in_c_order(unit: Unit, a: TileValue) -> bool:
+    return a.tile in unit.sharing.in_c_order and views.is_whole(a.view)
 
 
 def _flip(unit: Unit, m: TileValue, axis: Value = NONE) -> Value:
@@ -144,6 +153,6 @@ HANDLERS: dict[Any, Callable[..., Value | None]] = {
     **{each: _with_axes_of_one(each) for each in (np.expand_dims, np.squeeze)},
     **{each: _joined(each) for each in (np.concatenate, np.stack)},
     np.reshape: reshape,
-    np.ravel: lambda unit, a: reshape(unit, a, constant(-1)),
+    np.ravel: _ravel,
     np.flip: _flip,
 }
