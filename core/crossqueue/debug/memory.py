@@ -204,7 +204,7 @@ class CheckedArray:
             raise Fault(
                 f"the shape {numbers.shape} does not broadcast to the shape {shape}"
             ) from None
-        if not is_advanced and view._note_all(site, is_write=True):
+        if spread.size and not is_advanced and view._note_all(site, is_write=True):
             view._data[...] = spread
             return
         places = view._places(index if is_advanced else (...,))
