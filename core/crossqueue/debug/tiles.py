@@ -79,12 +79,12 @@ def _where(chosen: Any, if_true: Any, if_false: Any) -> Any:
 
 def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
     a = np.asarray(a)
-    if a.dtype.kind in "iu":
-        limits = np.iinfo(a.dtype)
-        a_min = max(a_min, limits.min) if type(a_min) is int else a_min
-        a_max = min(a_max, limits.max) if type(a_max) is int else a_max
-    a = a.copy() if a_min is None else wrapping(np.maximum)(a, a_min)
-    return a if a_max is None else wrapping(np.minimum)(a, a_max)
+    for function, bound in ((np.maximum, a_min), (np.minimum, a_max)):
+        if type(bound) is int and a.dtype.kind in "iu":
+            limits = np.iinfo(a.dtype)
+            bound = max(bound, limits.min) if function is np.maximum else min(bound, limits.max)
+        a = a if bound is None else wrapping(function)(a, bound)
+    return a
 
 
 def _round(a: Any, decimals: Any = None) -> Any:
