@@ -69,7 +69,8 @@ def _length(first: Any, *others: Any) -> Any:
 def _scaled(factor: float) -> Function:
     def apply(value: Any) -> Any:
         convert = _float_conversion(value)
-        return convert(convert(value) * convert(factor))
+        is_float8 = np.dtype(type(convert(0))).itemsize == 1
+        return convert(convert(value) * (np.float32 if is_float8 else convert)(factor))
 
     return apply
 

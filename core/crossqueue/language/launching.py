@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from crossqueue.dtypes import DType
+from crossqueue.dtypes import ML_NAMES, DType
 from crossqueue.errors import ArgumentError, ArgumentOverflowError
 from crossqueue.language.kernel import Func
 
@@ -184,7 +184,7 @@ def identity_slots(op: object, given: Any, dtype: DType, shape: tuple[int, ...])
             given = np.iinfo(dtype).max if dtype.kind == "u" else 1
     try:
         numbers = np.asarray(given)
-        is_real = numbers.dtype.kind in "biuf" or numbers.dtype.name == "bfloat16"
+        is_real = numbers.dtype.kind in "biuf" or numbers.dtype.name in ML_NAMES
         if not (is_real or numbers.dtype.kind == dtype.kind == "c"):
             raise TypeError
         with np.errstate(all="ignore"):

@@ -78,7 +78,7 @@ def fma(a: Any, b: Any, c: Any) -> Any:
             nearest = float(exact)
         except OverflowError:
             return kind(math.inf if exact > 0 else -math.inf)
-        for step in (np.float64, np.float32)[: {8: 0, 4: 1, 2: 2}[np.dtype(kind).itemsize]]:
+        for step in (np.float64, np.float32)[: {8: 0, 4: 1, 2: 2, 1: 2}[np.dtype(kind).itemsize]]:
             # Rounding to an odd last bit first makes the last rounding the only one that counts.
             near = step(nearest)
             is_even = not int.from_bytes(near.tobytes(), "little") & 1

@@ -291,11 +291,11 @@ class KernelDriver(Resource):
     """A limit below the device's, where this kernel has one."""
 
     def derive(self, slots: bytes) -> bytes:
-        """Give the whole argument buffer for a launch's slots, where `Code.derived` is set.
+        """Give the bytes that follow all a launch's slots, given those of its range and arguments.
 
-        Only a queue with `NativeCalls` asks.
+        Only a queue with `NativeCalls` asks, and only where `Code.derived` is set.
         """
-        return slots
+        return b""
 
     def allow_local_bytes(self, nbytes: int) -> None:
         """Get ready for launches with this `Launch.local_bytes`, or raise if it cannot be had."""

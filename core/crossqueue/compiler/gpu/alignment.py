@@ -16,9 +16,9 @@ _LEAST_OF_BOTH = ("add", "sub", "or", "xor", "min", "max")
 class Alignments:
     """How many low bits of each variable are always zero."""
 
-    def __init__(self, body: list[ir.Stmt]) -> None:
+    def __init__(self, body: list[ir.Stmt], *, always: bool = False) -> None:
         statements = list(walk(body))
-        has_loops = any(isinstance(stmt, ir.For | ir.Loop) for stmt in statements)
+        has_loops = always or any(isinstance(stmt, ir.For | ir.Loop) for stmt in statements)
         assignments = [
             (var.name, stmt)
             for stmt in (statements if has_loops else ())
@@ -36,14 +36,14 @@ class Alignments:
         """Give the bytes that an element is known to be aligned to, or 0."""
         if memory.space != "global" or not (memory.align and self._zeros):
             return 0
-        return min(memory.align, memory.type.bits // 8 << self._zeros_of(offset))
+        return min(memory.align, memory.type.bits // 8 << self.zeros_of(offset))
 
     def _given_by(self, stmt: ir.Stmt) -> int:
         if isinstance(stmt, ir.For):
-            return min(self._zeros_of(stmt.start), _trailing(stmt.step))
-        return self._zeros_of(stmt.value) if isinstance(stmt, ir.Assign) else 0
+            return min(self.zeros_of(stmt.start), _trailing(stmt.step))
+        return self.zeros_of(stmt.value) if isinstance(stmt, ir.Assign) else 0
 
-    def _zeros_of(self, root: ir.Expr) -> int:
+    def zeros_of(self, root: ir.Expr) -> int:
         found: dict[int, int] = {}
         for expr in subexpressions([root]):
             parts = [found[id(part)] for part in operands(expr)]

@@ -77,6 +77,8 @@ class Frame:
         self.survey = survey
         self.routines: set[ir.Routine] = set()
         """Those that the module defines."""
+        self.derived: list[str] = []
+        """The parameters that follow the slots, for `Code.derived`."""
         self._slot_count = function.slots + bool(function.reductions)
         self._addresses: dict[int, str] = {r.slot: "" for r in function.reductions}
         """The attributes of each parameter that is a pointer."""
@@ -148,12 +150,13 @@ class Frame:
     def finish(self) -> str:
         """End the kernel, and give the whole module."""
         self.out.do("ret void")
-        parameters = ", ".join(
+        slots = (
             f"{self.address(slot).llvm_type} {self._addresses[slot]} %slot{slot}"
             if slot in self._addresses
             else f"i64 %slot{slot}"
             for slot in range(self._slot_count)
         )
+        parameters = ", ".join([*slots, *self.derived])
         dialect, module = self.dialect, self.out.module
         attributes = dialect.kernel_attributes(module, self.geometry.threads, self.block)
         self.out.define(

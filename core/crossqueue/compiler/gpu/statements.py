@@ -137,7 +137,7 @@ class ItemLowering:
         counter = frame.cell(start.type, start)
         out.branch(frame.test(before, start, stop), first, after)
         out.start(first)
-        if loads := batching.early_loads(loop, frame.survey.written):
+        if loads := self._early_loads(loop):
             self._batches(loop, loads, counter, stop)
         out.jump(top)
         out.start(top)
@@ -153,6 +153,9 @@ class ItemLowering:
             more = self._has_later_passes(loop, index, stop, 1)
         out.branch(more, top, after)
         out.start(after)
+
+    def _early_loads(self, loop: ir.For) -> list[tuple[ir.Assign, ir.Expr]]:
+        return batching.early_loads(loop, self._frame.survey.written)
 
     def _has_later_passes(self, loop: ir.For, index: Value, stop: Value, count: int) -> Value:
         frame = self._frame
@@ -289,7 +292,9 @@ class ItemLowering:
                 return self._call(expr.routine, [self._value(each) for each in expr.arguments])
         raise AssertionError(f"{expr} was not lowered")
 
-    def _call(self, routine: ir.Routine, arguments: list[Value]) -> Value:
+    def _call(
+        self, routine: ir.Routine, arguments: list[Value], inlining: str = "noinline"
+    ) -> Value:
         frame, type = self._frame, routine.result.type
         symbol = quote(f"xq_routine_{routine.name}")
         head = f"{frame.dialect.function_convention} {type_name(type)} @{symbol}"
@@ -299,5 +304,7 @@ class ItemLowering:
             inner = ItemLowering(own, {}, self._group, self._reductions)
             parameters = [Value(var.type, f"%given{n}") for n, var in enumerate(routine.parameters)]
             own.out.do(f"ret {inner.inline(routine, parameters)[0]}")
-            own.out.define(f"internal {head}({', '.join(map(str, parameters))}) noinline nounwind")
+            own.out.define(
+                f"internal {head}({', '.join(map(str, parameters))}) {inlining} nounwind"
+            )
         return self._out.value(type, f"call {head}({', '.join(map(str, arguments))})")

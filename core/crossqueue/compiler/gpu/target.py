@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from crossqueue.compiler import ir, printing
 from crossqueue.compiler.gpu.dialect import Dialect
@@ -13,6 +14,9 @@ from crossqueue.compiler.llvm.codegen import Job, Output
 from crossqueue.compiler.llvm.isolation import GeneratorError
 from crossqueue.compiler.target import Code
 from crossqueue.errors import CompileError
+
+if TYPE_CHECKING:
+    from crossqueue.compiler.gpu.tiles.units import TileUnit
 
 MAX_LOOPS = 500
 """LLVM's time grows with the square of a kernel's loops, and is about ten seconds here."""
@@ -47,17 +51,20 @@ class GpuTarget(Dialect):
         """Say whether the driver defines a function that the module only declares."""
         return False
 
-    def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
-        # A process that finds all its kernels in the disk cache never pays for this import.
-        from crossqueue.compiler.gpu.grid import lower
+    def tile_unit(self) -> TileUnit:
+        """Give a new object that knows the GPU's matrix instructions and asynchronous copies."""
+        from crossqueue.compiler.gpu.tiles.units import TileUnit
 
+        return TileUnit()
+
+    def generate(self, function: ir.Function, *, listing: bool = False) -> Code:
         survey = GpuFacts(function)
         if survey.loops > MAX_LOOPS:
             raise CompileError(
                 f"kernel {function.name} has {survey.loops} loops, with its helpers inlined, and "
                 f"the limit on a GPU is {MAX_LOOPS}: split it, or merge the loops that are alike"
             )
-        text, code = lower(self, function, survey)
+        text, code = self._lower(function, survey)
         job = self.job(text)._replace(listing=listing)
         try:
             output = self.emit(job, untrusted=bool(survey.foreign))
@@ -69,6 +76,16 @@ class GpuTarget(Dialect):
             raise self._refusal(function, survey.foreign, str(error)) from None
         source = printing.text(function) if listing else ""
         return replace(code, binary=binary, llvm=output.llvm, assembly=output.assembly, ir=source)
+
+    def _lower(self, function: ir.Function, survey: GpuFacts) -> tuple[str, Code]:
+        # A process that finds all its kernels in the disk cache never pays for these imports.
+        if function.tile_shape is None:
+            from crossqueue.compiler.gpu import grid
+
+            return grid.lower(self, function, survey)
+        from crossqueue.compiler.gpu.tiles import kernel
+
+        return kernel.lower(self, self.tile_unit(), function, survey)
 
     def _refusal(
         self, function: ir.Function, foreign: list[ir.Foreign], reason: str

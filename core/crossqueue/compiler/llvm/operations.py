@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm.text import (
@@ -35,6 +36,29 @@ def splat(out: Builder, value: Value, width: int) -> Value:
     first = out.let(f"insertelement {vector} poison, {value}, i32 0")
     shuffle = f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer"
     return out.value(value.type, shuffle, width)
+
+
+def vector(out: Builder, values: Sequence[Value]) -> Value:
+    """Put scalars side by side. One stays a scalar."""
+    type, width, name = values[0].type, len(values), "poison"
+    for lane, value in enumerate(values if width > 1 else ()):
+        name = out.let(f"insertelement {type_name(type, width)} {name}, {value}, i32 {lane}")
+    return Value(type, name, width) if width > 1 else values[0]
+
+
+def lanes(out: Builder, value: Value) -> list[Value]:
+    """Take a vector apart."""
+    if value.width == 1:
+        return [value]
+    return [out.value(value.type, f"extractelement {value}, i32 {n}") for n in range(value.width)]
+
+
+def repacked(out: Builder, value: Value, type: Type) -> Value:
+    """Give the same bytes as so many numbers of another type as they make."""
+    width = value.width * value.type.bits // type.bits
+    if type_name(type, width) == value.llvm_type:
+        return value._replace(type=type)
+    return out.value(type, f"bitcast {value} to {type_name(type, width)}", width)
 
 
 def convert(out: Builder, instruction: str, value: Value, type: Type) -> Value:

@@ -88,7 +88,7 @@ class Exportable(View):
             if name == "__array_interface__":
                 return export.host_interface(self._placed())
             # NumPy asks for this first. Unlike the other, it tells when the export ends.
-            if self.dtype.kind != "V":
+            if self.dtype.kind != "V" and self.dtype.isbuiltin != 2:
                 return self.__array__().__array_struct__
         return export.device_interface(self, name)
 

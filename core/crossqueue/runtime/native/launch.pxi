@@ -126,6 +126,11 @@ cdef class Specialisation:
         ranged.axes = PyBytes_FromStringAndSize(<char *>(slots + self.first_axis), 24 * self.axes)
         return ((0, ranged),)
 
+    cdef inline bytes derived_for(self, uint64_t *slots, int count):
+        if self.derive is None:
+            return None
+        return self.derive(PyBytes_FromStringAndSize(<char *>slots, 8 * count))
+
     cdef inline bint find_shape(self, Packed *packed, Shape *shape) noexcept:
         if memcmp(self.last_size, packed.size, sizeof(self.last_size)) != 0:
             self.last_runs = self.share_out(packed, &self.last_shape)
@@ -272,12 +277,12 @@ cdef inline bint has_run(TimelineBase native, str call, int status) except -1:
 
 
 cdef inline bint launch_natively(
-    TimelineBase native, Specialisation code, Shape *shape, uint64_t *slots, int count
+    TimelineBase native, Specialisation code, Shape *shape, uint64_t *slots, int count,
+    bytes derived,
 ) except -1:
     cdef int status
-    cdef bytes derived
-    if code.derive is not None:
-        derived = code.derive(PyBytes_FromStringAndSize(<char *>slots, 8 * count))
+    if derived is not None:
+        derived = PyBytes_FromStringAndSize(<char *>slots, 8 * count) + derived
         slots, count = <uint64_t *><char *>derived, len(derived) // 8
     if native.context.pageable:
         status = call_launch(native, code.function, shape, slots, 8 * count)
@@ -468,7 +473,8 @@ cdef class KernelCall(DriverCall):
             slots[count], slots[count + 1] = report.shared, report.failure
             count += 2
         if native.calls.launch != NULL:
-            return launch_natively(native, self.code, &self.shape, slots, count)
+            derived = self.code.derived_for(slots, given)
+            return launch_natively(native, self.code, &self.shape, slots, count, derived)
         locations = self.locations.copy()
         if scratch != 0:
             locations[given] = Location(slots[given], 0, "device")

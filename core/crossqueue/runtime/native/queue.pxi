@@ -243,6 +243,7 @@ cdef class QueueBase(PackerBase):
         code = specialise(&packed, self, kernel, constants, code)
         # Whatever is allocated once the queue is taken could start a collection, which runs Python.
         cdef tuple reporters = code.reporters_for(packed.slots) if code.is_brief else None
+        cdef bytes derived = code.derived_for(packed.slots, packed.slot_count)
         if code.reporters is None or code.is_brief:
             submission = self.begin(
                 &packed, depends_on, code, code.scratch_bytes, initialises, code.is_brief, None)
@@ -260,7 +261,7 @@ cdef class QueueBase(PackerBase):
                 packed.slots[count], packed.slots[count + 1] = report.shared, report.failure
                 count += 2
             ended = code.find_shape(&packed, &shape) and launch_natively(
-                native, code, &shape, packed.slots, count)
+                native, code, &shape, packed.slots, count, derived)
         finally:
             end_issue(native, submission, ended)
         if extras or constants:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 from cuda.bindings import driver
 
-from crossqueue.plugin import DeviceDriver, DriverError, ProgramDriver
+from crossqueue.plugin import CompiledKernel, DeviceDriver, DriverError, KernelDriver, ProgramDriver
 from crossqueue.plugin.routines import Routine
 from crossqueue.plugin.streams import StreamContext, StreamQueue
 from crossqueue_cuda.api import CudaApi, call
@@ -54,6 +54,14 @@ class CudaContext(StreamContext):
     def build(self, code: bytes, language: str | None, options: Sequence[str]) -> ProgramDriver:
         image = build_image(code, language, options, self._capability)
         return CudaProgram(self, self.load_module(image.binary).handle, image.ptx)
+
+    def load(self, compiled: CompiledKernel) -> tuple[ProgramDriver, KernelDriver]:
+        program, kernel = super().load(compiled)
+        if compiled.code.derived:
+            from crossqueue_cuda.tensor_maps import MappedKernel
+
+            kernel = MappedKernel(self, kernel, compiled.code.derived)
+        return program, kernel
 
     def routines(self) -> Mapping[str, Routine]:
         if importlib.util.find_spec("nvmath") is None:

@@ -132,6 +132,8 @@ class CudaDevice(DeviceDriver):
         # A device may be newer than the architecture that its code is for.
         most = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         target.max_local_bytes = max(most, target.max_declared_local_bytes)
+        target.processors = self._attribute("MULTIPROCESSOR_COUNT")
+        target.has_warpgroups = self.capability == 90
         return target
 
     def default_context(self) -> PrimaryContext:

@@ -11,10 +11,11 @@ _HEADER = re.compile(r"^\.(version|target|address_size) .*\n", re.MULTILINE)
 _FRAME = re.compile(r"(\d+) bytes stack frame, (\d+) bytes spill stores")
 
 
-def measure(code: Code, arch: str) -> Resources:
+def measure(code: Code) -> Resources:
     """Assemble PTX with no device. What NVRTC refuses, such as an old `arch`, stays unknown."""
     # NVRTC reads only C++, but passes inline assembly on as it is. So the module goes between the
     # end of one empty kernel and the start of another.
+    (arch,) = re.findall(r"^\.target (\w+)", code.binary.decode(), re.MULTILINE)
     module = _HEADER.sub("", code.binary.decode())
     text = json.dumps(f"ret; }}\n{module}\n.entry after() {{", ensure_ascii=False)
     source = f'extern "C" __global__ void before() {{ asm volatile({text}); }}'

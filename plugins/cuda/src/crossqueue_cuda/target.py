@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from crossqueue.plugin import ArgumentError, Code, CompileError, Resources
 from crossqueue.plugin.targets import (
@@ -24,6 +25,9 @@ from crossqueue.plugin.targets import (
 from crossqueue_cuda import atomics
 from crossqueue_cuda.mending import mended
 
+if TYPE_CHECKING:
+    from crossqueue.plugin.tiles import TileUnit
+
 # The architectures that LLVM knows. For each it writes the oldest version of PTX that has it, so
 # any driver that can run the device accepts the code.
 _GENERATIONS = (
@@ -34,6 +38,7 @@ _ARCHITECTURES = (
     *(f"sm_{number}a" for number in _GENERATIONS if number >= 90),
 )
 _PTX_WITH_SYNCED_SHUFFLES = 60
+_PTX_WITH_TILES = 84
 # The KiB of shared memory that a block may ask for, from CUDA's programming guide.
 _LOCAL_KIB = {
     70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 90: 227, 100: 227, 101: 227,
@@ -56,7 +61,9 @@ class PtxTarget(GpuTarget):
         "exp", "exp2", "expm1", "fmod", "hypot", "log", "log10", "log1p", "log2", "pow", "sin",
         "sinh", "tan", "tanh",
     })  # fmt: skip
-    approximations = frozenset({*_INSTRUCTIONS, "cos", "exp", "log", "log10", "log2", "sin"})
+    approximations = frozenset(
+        {*_INSTRUCTIONS, "cos", "exp", "exp2", "log", "log10", "log2", "sin"}
+    )
     max_inlined = 4000  # A call costs a GPU registers, so only long kernels make any.
     subgroup_size = 32
     calling_convention = "ptx_kernel"
@@ -79,6 +86,10 @@ class PtxTarget(GpuTarget):
             fences=True,
             minimum=frozenset({Type.F32} if generation >= 80 else ()),
         )
+        self.processors = 0
+        """The device's multiprocessors, if it is known."""
+        self.has_warpgroups = self.arch == "sm_90a"
+        """Whether code may use what only Hopper has."""
         self.float_atomics = frozenset({Type.F32, Type.F64} if generation >= 60 else {Type.F32})
 
     @classmethod
@@ -86,6 +97,16 @@ class PtxTarget(GpuTarget):
         """Give the newest target that a device can run, even one that is newer than them all."""
         usable = [number for number in _GENERATIONS if number <= 10 * major + minor]
         return cls(f"sm_{max(usable, default=10 * major + minor)}")
+
+    def fingerprint(self) -> str:
+        return f"{self.processors} {self.has_warpgroups}"
+
+    def tile_unit(self) -> TileUnit:
+        if self._generation < 80:
+            return super().tile_unit()
+        from crossqueue_cuda.tiles.unit import CudaUnit
+
+        return CudaUnit(self._generation, self.has_warpgroups, self.processors)
 
     def index(self, out: Builder, kind: IndexKind, axis: int) -> Value:
         register = f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[kind]}.{'xyz'[axis]}"
@@ -132,6 +153,8 @@ class PtxTarget(GpuTarget):
         return Value(first.type, out.call(first.llvm_type, symbol, *arguments))
 
     def approximate(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
+        if name == "exp2":
+            return Value(Type.F32, out.call("float", "llvm.nvvm.ex2.approx.ftz.f32", *arguments))
         symbol = f"llvm.nvvm.{name}.approx.ftz.f" if name in _INSTRUCTIONS else f"__nv_fast_{name}f"
         return Value(Type.F32, out.call("float", symbol, *arguments))
 
@@ -144,11 +167,18 @@ class PtxTarget(GpuTarget):
         return f'"nvvm.reqntid"="{",".join(map(str, block))}"'
 
     def job(self, text: str) -> Job:
+        is_hoppers = self.has_warpgroups and ("wgmma." in text or "setmaxnreg." in text)
+        version = _PTX_WITH_SYNCED_SHUFFLES if self._generation < 70 else 0
+        if 80 <= self._generation <= 90 and ("mbarrier." in text or "mma.sync" in text):
+            version = _PTX_WITH_TILES
+        if "setmaxnreg." in text:
+            # The assembler moves registers between warps only if it knows how many a block has.
+            text = text.replace('"nvvm.reqntid"=', '"nvvm.minctasm"="1" "nvvm.reqntid"=')
         return Job(
             text,
             triple="nvptx64-nvidia-cuda",
-            cpu=self.arch,
-            features=f"+ptx{_PTX_WITH_SYNCED_SHUFFLES}" if self._generation < 70 else "",
+            cpu="sm_90a" if is_hoppers else self.arch,
+            features=f"+ptx{version}" if version else "",
             assembly=True,
             libraries=(_libdevice(),) if '@"__nv_' in text else (),
         )
@@ -161,7 +191,7 @@ class PtxTarget(GpuTarget):
     def measure(self, code: Code) -> Resources:
         from crossqueue_cuda.resources import measure
 
-        return measure(code, self.arch)
+        return measure(code)
 
     def provides(self, symbol: str) -> bool:
         return symbol in ("vprintf", "malloc", "free", "__assertfail")

@@ -1,0 +1,91 @@
+"""The descriptions of arrays that Hopper's tensor copies take, made for each launch."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from cuda.bindings import driver
+
+from crossqueue.plugin import KernelDriver
+from crossqueue.plugin.streams import StreamContext, StreamKernel
+from crossqueue_cuda.api import call, parameter_place
+
+MAX_RANK = 5
+MAX_BOX_BITS = 8
+_MAP_BYTES = 128
+_REMEMBERED = 256
+_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+
+
+class TensorMap(NamedTuple):
+    """A box within the argument whose address is in a slot. Axes are listed innermost first."""
+
+    slot: int
+    itemsize: int
+    axes: tuple[int, ...]
+    box: tuple[int, ...]
+    row_bytes: int
+    """Those of the box, which is swizzled."""
+
+    def layout(self, slots: Sequence[int]) -> tuple[int, list[int], list[int]]:
+        """Give the address, the extents, and the strides in bytes of all axes but the first."""
+        extents = [slots[self.slot + 1 + axis] for axis in self.axes]
+        steps = [slots[self.slot + 1 + len(self.axes) + axis] for axis in self.axes]
+        # Along an axis of one element the stride may be anything, but the driver checks it.
+        strides = [s * self.itemsize if n > 1 else 16 for n, s in zip(extents, steps, strict=True)]
+        return slots[self.slot], extents, strides[1:]
+
+
+def parsed(derived: str) -> list[TensorMap]:
+    fields = json.loads(derived)
+    return [TensorMap(at, size, (*axes,), (*box,), row) for at, size, axes, box, row in fields]
+
+
+class MappedKernel(StreamKernel):
+    """A kernel whose last parameters are tensor maps."""
+
+    def __init__(self, context: StreamContext, kernel: KernelDriver, derived: str) -> None:
+        super().__init__(context, kernel.handle, kernel.name)
+        maps = parsed(derived)
+        with context.outside_capture():
+            count = len(context.api.function_parameters(kernel.handle) or ())
+            places = [
+                parameter_place(kernel.handle, n) for n in range(count - len(maps) - 1, count)
+            ]
+        padding = bytes(places[1][0] - sum(places[0]))
+        self._derive: Callable[[bytes], bytes] = functools.lru_cache(_REMEMBERED)(
+            functools.partial(_encode_all, context, maps, padding)
+        )
+
+    def derive(self, slots: bytes) -> bytes:
+        return self._derive(slots)
+
+
+def _encode_all(
+    context: StreamContext, maps: list[TensorMap], padding: bytes, slots: bytes
+) -> bytes:
+    numbers = memoryview(slots).cast("Q")
+    with context.current():
+        return padding + b"".join(_encode(each, *each.layout(numbers)) for each in maps)
+
+
+def _encode(box: TensorMap, address: int, extents: list[int], strides: list[int]) -> bytes:
+    made = call(
+        driver.cuTensorMapEncodeTiled,
+        driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[box.itemsize]}"],
+        len(extents),
+        address,
+        list(map(driver.cuuint64_t, extents)),
+        list(map(driver.cuuint64_t, strides)),
+        list(map(driver.cuuint32_t, box.box)),
+        [driver.cuuint32_t(1)] * len(extents),
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{box.row_bytes}B"],
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    return ctypes.string_at(made.getPtr(), _MAP_BYTES)

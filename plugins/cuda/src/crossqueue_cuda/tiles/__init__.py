@@ -1,0 +1,1 @@
+"""Tensor cores and asynchronous copies, for tile kernels."""
