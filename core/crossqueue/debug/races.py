@@ -65,7 +65,7 @@ class _Shadow:
         self._numbers[cells - self._start] = len(self._accesses)
 
     def get(self, cell: int) -> Access | None:
-        return self[cell] if cell in self else None
+        return self[cell] if self._numbers[cell - self._start] else None
 
     def setdefault(self, cell: int, access: Access) -> Access:
         if cell not in self:
