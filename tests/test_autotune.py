@@ -124,7 +124,7 @@ class Holder:
         (1000, 1024, 100_000),
         (0.5, 7e9, 1),
         ("fast", "fast", "exact"),
-        (np.zeros(600), np.ones(2000), np.zeros(600, "float32")),
+        (np.zeros(600), np.ones(1000), np.zeros(600, "float32")),
         (Holder([np.zeros(40)]), Holder([np.zeros(50)]), Holder([np.zeros(4)])),
         (xq.read(np.zeros((9, 9))), np.zeros((9, 9)), np.zeros(81)),
     ],

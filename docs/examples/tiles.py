@@ -24,9 +24,9 @@ def product(tile, c, a, b, depth: xq.Const):
     xq.store(c, tile.origin, multiply(tile, a, b, depth))
 
 
-@xq.autotune(rows=(64, 128), columns=(128, 256), depth=(32, 64))
+@xq.autotune(rows=(64, 128), columns=(128, 256), depth=(64, 128))
 def run_product(c, a, b, *, rows, columns, depth):
-    c.queue.parallel_for(xq.TileRange(c.shape, (rows, columns)), product, c, a, b, depth)
+    xq.queue_for(c).parallel_for(xq.TileRange(c.shape, (rows, columns)), product, c, a, b, depth)
 
 
 @xq.func
@@ -41,9 +41,11 @@ def layer(tile, c, a, b, bias, depth: xq.Const):
     xq.store(c, tile.origin, gelu(total))
 
 
-@xq.autotune(rows=(64, 128), columns=(128, 256), depth=(32, 64))
+@xq.autotune(rows=(64, 128), columns=(128, 256), depth=(64, 128))
 def run_layer(c, a, b, bias, *, rows, columns, depth):
-    c.queue.parallel_for(xq.TileRange(c.shape, (rows, columns)), layer, c, a, b, bias, depth)
+    xq.queue_for(c).parallel_for(
+        xq.TileRange(c.shape, (rows, columns)), layer, c, a, b, bias, depth
+    )
 
 
 def padded(extent):
@@ -60,7 +62,7 @@ def softmax(tile, y, x):
 
 @xq.autotune(rows=(1, 2, 4, 8))
 def run_softmax(y, x, *, rows):
-    y.queue.parallel_for(xq.TileRange(x.shape, (rows, padded(x.shape[1]))), softmax, y, x)
+    xq.queue_for(y).parallel_for(xq.TileRange(x.shape, (rows, padded(x.shape[1]))), softmax, y, x)
 
 
 @xq.kernel
@@ -74,7 +76,7 @@ def rms_norm(tile, y, x, weight, epsilon):
 @xq.autotune(rows=(1, 2, 4, 8))
 def run_rms_norm(y, x, weight, epsilon=1e-6, *, rows):
     tiles = xq.TileRange(x.shape, (rows, padded(x.shape[1])))
-    y.queue.parallel_for(tiles, rms_norm, y, x, weight, epsilon)
+    xq.queue_for(y).parallel_for(tiles, rms_norm, y, x, weight, epsilon)
 
 
 @xq.func
@@ -118,12 +120,14 @@ def attention(tile, out, q, k, v, scale, step: xq.Const, causal: xq.Const):
     xq.store(out, tile.origin, result / total)
 
 
-@xq.autotune(rows=(64, 128), step=(32, 64, 128))
+@xq.autotune(rows=(64, 128, 256), step=(64, 128))
 def run_attention(out, q, k, v, causal=False, *, rows, step):
     """The arrays' axes are the batch, the heads, the tokens and a head's size."""
     size = q.shape[3]
     tiles = xq.TileRange(q.shape, (1, 1, rows, padded(size)))
-    out.queue.parallel_for(tiles, attention, out, q, k, v, 1 / math.sqrt(size), step, causal)
+    xq.queue_for(out).parallel_for(
+        tiles, attention, out, q, k, v, 1 / math.sqrt(size), step, causal
+    )
 
 
 def plain_softmax(x):

@@ -102,3 +102,34 @@ def test_loads_and_stores_need_a_tile_kernel(tmp_path, size, call):
 def test_a_bad_range(shape, tile_shape, problem):
     with pytest.raises(xq.ArgumentError, match=problem):
         xq.TileRange(shape, tile_shape)
+
+
+@xq.func
+def bumped(a):
+    a += 1
+    return a
+
+
+@xq.kernel
+def row_then_write(tile, x, k):
+    a = xq.load(x, (0, 0), (16, 32))
+    xq.store(x, (0, 0), a[k] + bumped(a))
+
+
+@xq.kernel
+def choice_then_write(tile, x, k):
+    a = xq.load(x, (0, 0), (16, 32))
+    xq.store(x, (0, 0), (a if k else a * 2) + bumped(a))
+
+
+@xq.kernel
+def write_then_name(tile, x, k):
+    a = xq.load(x, (0, 0), (16, 32))
+    row = a[k]
+    xq.store(x, (0, 0), bumped(a) + row)
+
+
+@pytest.mark.parametrize("kernel", [row_then_write, choice_then_write, write_then_name])
+def test_a_helper_may_not_write_what_an_unfinished_expression_has_copied(kernel):
+    with pytest.raises(xq.CompileError, match="shares memory"):
+        xq.compile(xq.TileRange(1, 1), kernel, np.zeros((16, 32), np.float32), 1, backend="host")

@@ -146,7 +146,9 @@ def compile_kernel(
             if is_cached:
                 cache.store(key, code)
     reads, writes = _accesses(made.function)
-    sites = low.sites._replace(kernel=kernel.name)
+    sites = low.sites._replace(
+        kernel=kernel.name, item="tile" if signature.tile_shape else "work-item"
+    )
     return CompiledKernel(
         kernel,
         signature,

@@ -111,6 +111,8 @@ class Sites(NamedTuple):
     failure_words: int = 0
     """The length of a failure's record."""
     prints: bool = False
+    item: str = "work-item"
+    """What the kernel runs once for."""
 
     @property
     def nbytes(self) -> int:
@@ -135,7 +137,7 @@ class Sites(NamedTuple):
             return None
         site = self.sites[record[0] - 1]
         index = index_of(record[1 : 1 + self.ndim])
-        item = f", work-item {index[0] if len(index) == 1 else index}" if index else ""
+        item = f", {self.item} {index[0] if len(index) == 1 else index}" if index else ""
         problem = _read(site.pieces, record[PREAMBLE:])
         message = f"in kernel {self.kernel}{item}: {problem}"
         if site.position is not None:

@@ -64,6 +64,16 @@ def converted(queue, sources, dtypes):
     return [(x, [out.numpy() for out in row]) for x, row in zip(sources, outs, strict=True)]
 
 
+def rounded_once(source, dtype):
+    """Before 0.7, ml_dtypes rounds a float64 twice. Rounding to odd first makes that harmless."""
+    if source.dtype != "float64":
+        return source.astype(dtype)
+    with np.errstate(all="ignore"):
+        near = source.astype("float32")
+    bits = near.view("uint32") - (abs(near) > abs(source))
+    return (bits | ((near < source) | (near > source))).view("float32").astype(dtype)
+
+
 def test_narrowing(queue):
     floats = [boundaries(np.dtype("float32"))]
     floats += [boundaries(np.dtype("float64"))] * queue.device.has("fp64")
@@ -72,7 +82,7 @@ def test_narrowing(queue):
     sources = [*floats, *(whole.astype(dtype) for dtype in ("bool", *INTEGERS))]
     for source, results in converted(queue, sources, FLOAT8):
         for got in results:
-            assert_same(got, source.astype(got.dtype), source.dtype != "float64")
+            assert_same(got, rounded_once(source, got.dtype), source.dtype != "float64")
 
 
 def test_narrowing_every_half(queue):

@@ -40,11 +40,12 @@ def test_products(queue, left, right, dtype):
     assert_close(xp.matmul(queue.array(a), queue.array(b.T).T), a @ b)
 
 
-def test_tiles_with_ragged_edges(queue, monkeypatch):
-    monkeypatch.setattr(_matmul_kernels, "_is_gpu", lambda queue: True)
-    side = 17 if queue.backend == "debug" else 66
-    a, b = numbers((side, 19), "int32"), numbers((19, side + 1), "int32")
-    assert_close(xp.matmul(queue.array(a), queue.array(b)), a @ b)
+@pytest.mark.parametrize("dtype", ["int32", "complex64", "bool", "float16"])
+def test_the_portable_product_with_ragged_edges(queue, dtype):
+    a, b = numbers((2, 66, 19), dtype), numbers((19, 59), dtype)
+    out, right = queue.empty((2, 66, 59), dtype), xp.broadcast_to(queue.array(b), (2, 19, 59))
+    _matmul_kernels.multiply(queue, out, queue.array(a), right)
+    assert_close(out, a @ b)
 
 
 def test_contractions(queue):

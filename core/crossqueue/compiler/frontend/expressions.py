@@ -53,6 +53,7 @@ from crossqueue.compiler.frontend.values import (
     is_known,
     is_none,
     is_number,
+    leaves,
     oversized_text,
     python_object,
     remedy_for,
@@ -93,6 +94,8 @@ def finished(unit: Unit, node: ast.expr, value: Value) -> Value:
         value = table
     elif type(value) is ArrayValue or type(value) is Struct:
         value = elements.adopted(unit, value, node)
+    if unit.signature.tile_shape:
+        unit.frame.operands += ((node, v.tile) for v in leaves(value) if type(v) is TileValue)
     if type(value) is Tuple and not (isinstance(node, ast.Name) and value.cls is list):
         unit.steps += value.size // 8  # Much that is done with a tuple takes time for each item.
     if unit.target.interprets:

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -55,13 +54,12 @@ class Lifetimes:
                     live = (live - written) | read
         return live
 
-    def during(self, node: ast.stmt) -> Names | None:
-        """Give what may be read after a part of a simple statement: it is kept, or named twice."""
+    def beyond(self, node: ast.stmt, part: set[ast.AST]) -> Names | None:
+        """Give what a simple statement keeps, or reads outside a part of itself."""
         if node not in self._kept:
             return None
-        names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-        counts = Counter(each.id for each in names if isinstance(each.ctx, ast.Load))
-        return self._kept[node] | {name for name, count in counts.items() if count > 1}
+        names = (each for each in ast.walk(node) if isinstance(each, ast.Name) and each not in part)
+        return self._kept[node] | {each.id for each in names if isinstance(each.ctx, ast.Load)}
 
     def _read_by(self, loop: ast.For | ast.While) -> Names:
         """Give what an iteration may read before it assigns it."""

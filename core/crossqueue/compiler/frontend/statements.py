@@ -46,7 +46,7 @@ def block(unit: Unit, nodes: Sequence[ast.stmt]) -> None:
     for node in nodes:
         if not frame.reachable:
             return
-        outer, frame.statement = unit.descend(node), node
+        outer, frame.statement, frame.operands = unit.descend(node), node, []
         translate = _STATEMENTS.get(type(node))
         if translate is None:
             raise unsupported.syntax(node)

@@ -121,6 +121,8 @@ class CallFrame:
         self.tree = definition.source.tree
         self.node: ast.stmt | ast.expr = self.tree
         self.statement: ast.stmt = self.tree
+        self.operands: list[tuple[ast.expr, ir.Tile]] = []
+        """The tiles that parts of that statement have given."""
         self.collects: list[Value] | None = None
         """Where it stands for a list's comprehension, the items so far."""
         self.variables: Variables = {}

@@ -75,8 +75,8 @@ class Frame:
         self.local_bytes = 0
         self.asks_for_local_memory = _outgrows_declarations(dialect, function, geometry)
         self.survey = survey
-        self.routines: set[ir.Routine] = set()
-        """Those that the module defines."""
+        self.routines: dict[ir.Routine, int] = {}
+        """Those that the module defines, numbered."""
         self.derived: list[str] = []
         """The parameters that follow the slots, for `Code.derived`."""
         self._slot_count = function.slots + bool(function.reductions)

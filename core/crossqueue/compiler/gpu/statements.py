@@ -151,8 +151,15 @@ class ItemLowering:
         else:
             # The step past the end may overflow, so compare what is left instead.
             more = self._has_later_passes(loop, index, stop, 1)
-        out.branch(more, top, after)
+        done = out.fresh("done")
+        out.branch(more, top, done)
+        out.start(done)
+        self._after_last_turn(loop)
+        out.jump(after)
         out.start(after)
+
+    def _after_last_turn(self, loop: ir.For) -> None:
+        """Write what follows a loop that has run to its end, and had at least one turn."""
 
     def _early_loads(self, loop: ir.For) -> list[tuple[ir.Assign, ir.Expr]]:
         return batching.early_loads(loop, self._frame.survey.written)
@@ -296,10 +303,11 @@ class ItemLowering:
         self, routine: ir.Routine, arguments: list[Value], inlining: str = "noinline"
     ) -> Value:
         frame, type = self._frame, routine.result.type
-        symbol = quote(f"xq_routine_{routine.name}")
+        is_new = routine not in frame.routines
+        number = frame.routines.setdefault(routine, len(frame.routines))
+        symbol = quote(f"xq_routine_{routine.name}" + f"_{number}" * (not inlining))
         head = f"{frame.dialect.function_convention} {type_name(type)} @{symbol}"
-        if routine not in frame.routines:
-            frame.routines.add(routine)
+        if is_new:
             own = frame.for_routine(routine)
             inner = ItemLowering(own, {}, self._group, self._reductions)
             parameters = [Value(var.type, f"%given{n}") for n, var in enumerate(routine.parameters)]

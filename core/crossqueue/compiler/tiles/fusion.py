@@ -23,12 +23,12 @@ _MAX_JOINED = 400
 def fuse(function: ir.Function) -> ir.Function:
     body = _copied(function.body)
     fusion = _Fusion(body)
-    for step in (fusion.add_to_products, fusion.join_maps, fusion.coalesce):
-        _drop_unused(body)
+    for step in (fusion.forward, fusion.add_to_products, fusion.join_maps, fusion.coalesce):
+        drop_unused(body)
         fusion.uses = Uses(body)
         for statements in [body, *(inner for stmt in walk(body) for inner in bodies(stmt))]:
             step(statements)
-    _drop_unused(body)
+    drop_unused(body)
     return replace(function, body=eliminate_dead_code(body)[0])
 
 
@@ -36,7 +36,7 @@ def _copied(body: list[ir.Stmt]) -> list[ir.Stmt]:
     return [replace(s) if isinstance(s, ir.TileStmt) else mapped(s, _copied) for s in body]
 
 
-def _drop_unused(body: list[ir.Stmt]) -> None:
+def drop_unused(body: list[ir.Stmt]) -> None:
     makers, needed = Uses(body).makers, set()
     pending = [stmt for stmt in walk(body) if not uses.made(stmt)]
     while pending:
@@ -94,6 +94,15 @@ class _Fusion:
                 self.uses.readers[view.tile].append(stmt)
         if own := uses.made(stmt):
             self.uses.makers[own] = [stmt if m is old else m for m in self.uses.makers[own]]
+
+    def forward(self, body: list[ir.Stmt]) -> None:
+        """Read a tile in place of its copy, where neither is assigned again."""
+        for position, stmt in enumerate(body):
+            if isinstance(stmt, ir.TileMap) and uses.is_copy(stmt):
+                (source,), span = stmt.operands, self.uses.span(stmt.tile)
+                if span and source.tile and None not in source.bits and self.uses.span(source.tile):
+                    _substitute(body, position + 1, span[2] + 1, stmt.tile, source)
+                    self.uses = Uses(self.uses.places[id(stmt)][0][0])
 
     def add_to_products(self, body: list[ir.Stmt]) -> None:
         for position, stmt in enumerate(body):
@@ -173,16 +182,17 @@ class _Fusion:
             ):
                 continue
             assert isinstance(maker, ir.TileMap | ir.TileFold | ir.TileProduct)
-            _rename(body, span[1] + 1, position, maker.tile, target)
+            _substitute(body, span[1] + 1, position, maker.tile, views.whole(target))
             maker.tile = target
             body[position] = ir.Block("", [])
             self.uses = Uses(self.uses.places[id(maker)][0][0])
 
 
-def _rename(body: list[ir.Stmt], start: int, stop: int, old: ir.Tile, new: ir.Tile) -> None:
+def _substitute(body: list[ir.Stmt], start: int, stop: int, old: ir.Tile, new: ir.View) -> None:
+    def changed(view: ir.View) -> ir.View:
+        return views.of(new, view.bits, view.flips) if view.tile == old else view
+
     for position in range(start, stop):
-        body[position] = uses.with_views(
-            body[position], lambda view: replace(view, tile=new) if view.tile == old else view
-        )
+        body[position] = uses.with_views(body[position], changed)
         for inner in bodies(body[position]):
-            _rename(inner, 0, len(inner), old, new)
+            _substitute(inner, 0, len(inner), old, new)

@@ -138,8 +138,8 @@ def _extents(shape: tuple[int, ...], rough: bool) -> tuple[int, ...]:
 
 
 def _magnitude(size: int) -> int:
-    """Give the exponent of the nearest power of four: 5 from 513 to 2048."""
-    return (size - 1).bit_length() >> 1
+    """Give the exponent of the power of two that covers a size, as a tile would."""
+    return (size - 1).bit_length()
 
 
 def _exactly(value: object) -> Hashable:

@@ -38,6 +38,7 @@ _ARCHITECTURES = (
     *(f"sm_{number}a" for number in _GENERATIONS if number >= 90),
 )
 _PTX_WITH_SYNCED_SHUFFLES = 60
+_PTX_WITH_TANH = 70
 _PTX_WITH_TILES = 84
 # The KiB of shared memory that a block may ask for, from CUDA's programming guide.
 _LOCAL_KIB = {
@@ -47,6 +48,7 @@ _LOCAL_KIB = {
 
 _REGISTERS = {"thread": "tid", "block": "ctaid", "threads": "ntid", "blocks": "nctaid"}
 _INSTRUCTIONS = ("div", "rsqrt", "sqrt")
+_SPELT = {"exp2": "ex2.approx.ftz.f32", "tanh": "tanh.approx.f32"}
 _WHOLE_WARP = "i32 -1"  # Lanes that a partial warp lacks count as having exited.
 
 
@@ -86,6 +88,8 @@ class PtxTarget(GpuTarget):
             fences=True,
             minimum=frozenset({Type.F32} if generation >= 80 else ()),
         )
+        if generation >= 75:
+            self.approximations |= {"tanh"}
         self.processors = 0
         """The device's multiprocessors, if it is known."""
         self.has_warpgroups = self.arch == "sm_90a"
@@ -153,8 +157,9 @@ class PtxTarget(GpuTarget):
         return Value(first.type, out.call(first.llvm_type, symbol, *arguments))
 
     def approximate(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
-        if name == "exp2":
-            return Value(Type.F32, out.call("float", "llvm.nvvm.ex2.approx.ftz.f32", *arguments))
+        if name in _SPELT:
+            text = f'call float asm "{_SPELT[name]} $0, $1;", "=f,f"({arguments[0]}) memory(none) nounwind'
+            return out.value(Type.F32, text)
         symbol = f"llvm.nvvm.{name}.approx.ftz.f" if name in _INSTRUCTIONS else f"__nv_fast_{name}f"
         return Value(Type.F32, out.call("float", symbol, *arguments))
 
@@ -169,6 +174,8 @@ class PtxTarget(GpuTarget):
     def job(self, text: str) -> Job:
         is_hoppers = self.has_warpgroups and ("wgmma." in text or "setmaxnreg." in text)
         version = _PTX_WITH_SYNCED_SHUFFLES if self._generation < 70 else 0
+        if self._generation == 75 and "tanh.approx" in text:
+            version = _PTX_WITH_TANH
         if 80 <= self._generation <= 90 and ("mbarrier." in text or "mma.sync" in text):
             version = _PTX_WITH_TILES
         if "setmaxnreg." in text:

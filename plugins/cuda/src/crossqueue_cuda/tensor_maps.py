@@ -18,7 +18,6 @@ MAX_RANK = 5
 MAX_BOX_BITS = 8
 _MAP_BYTES = 128
 _REMEMBERED = 256
-_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 
 
 class TensorMap(NamedTuple):
@@ -76,7 +75,7 @@ def _encode_all(
 def _encode(box: TensorMap, address: int, extents: list[int], strides: list[int]) -> bytes:
     made = call(
         driver.cuTensorMapEncodeTiled,
-        driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[box.itemsize]}"],
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * box.itemsize}"),
         len(extents),
         address,
         list(map(driver.cuuint64_t, extents)),
@@ -84,7 +83,7 @@ def _encode(box: TensorMap, address: int, extents: list[int], strides: list[int]
         list(map(driver.cuuint32_t, box.box)),
         [driver.cuuint32_t(1)] * len(extents),
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{box.row_bytes}B"],
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box.row_bytes}B"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

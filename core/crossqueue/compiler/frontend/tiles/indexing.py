@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -228,10 +229,13 @@ def _spread(source: TileValue, target: Part) -> TileValue:
 
 
 def _holders(unit: Unit) -> dict[ir.Tile, str]:
-    """Give the tiles that some variable holds, and may be read from later."""
+    """Give the tiles that a variable or an unfinished expression holds, and may be read later."""
     found: dict[ir.Tile, str] = {}
     for frame in unit.frames:
-        wanted = lifetimes(frame.tree).during(frame.statement)
+        # What the present call or write has taken for itself is its own business.
+        own = set(ast.walk(frame.statement if frame is unit.frame else frame.node))
+        wanted = lifetimes(frame.tree).beyond(frame.statement, own)
+        found |= {tile: ast.unparse(node) for node, tile in frame.operands if node not in own}
         for name, value in frame.variables.items():
             if wanted is None or name in wanted:
                 found |= {leaf.tile: name for leaf in leaves(value) if isinstance(leaf, TileValue)}

@@ -255,6 +255,7 @@ ATTRIBUTES: dict[str, Callable[..., Value]] = {
     "dtype": lambda _, tile: Static(tile.kind.dtype),
     "itemsize": lambda _, tile: constant(tile.kind.dtype.itemsize),
     "T": _transpose,
+    "mT": lambda unit, tile: _method(np.swapaxes)(unit, tile, constant(-1), constant(-2)),
     "real": _method(np.real),
     "imag": _method(np.imag),
 }
@@ -266,5 +267,6 @@ METHODS: dict[str, Callable[..., Value]] = {
     "fill": _fill,
 }
 METHODS |= {name: _as_small(name) for name in ("item", "tolist")}
-METHODS |= {name: _method(getattr(np, name)) for name in (*small.METHOD_NAMES, "astype")}
+METHODS |= {name: _method(getattr(np, name)) for name in small.METHOD_NAMES}
+METHODS["astype"] = lambda unit, a, dtype, *, copy=TRUE: _array(unit, a, dtype, copy=copy) or a
 METHODS |= {name: small.METHODS[name] for name in ("clip", "round", "conj", "conjugate")}

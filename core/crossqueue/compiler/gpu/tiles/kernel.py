@@ -15,15 +15,18 @@ from crossqueue.compiler.gpu.narrowing import narrow
 from crossqueue.compiler.gpu.statements import ItemLowering
 from crossqueue.compiler.gpu.survey import GpuFacts
 from crossqueue.compiler.gpu.tiles.block import ALIGNMENT, Block, LocalMemory
+from crossqueue.compiler.gpu.tiles.flight import in_turns
 from crossqueue.compiler.gpu.tiles.planning import Plan
 from crossqueue.compiler.gpu.tiles.rings import Rings, start_signals
 from crossqueue.compiler.gpu.tiles.statements import Loader, Worker
+from crossqueue.compiler.gpu.tiles.streaming import stream
 from crossqueue.compiler.gpu.tiles.units import TileUnit
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import UNSIGNED, Value
 from crossqueue.compiler.target import Code, Geometry, Resources
 from crossqueue.compiler.tiles.views import log2
+from crossqueue.compiler.traversal import walk
 
 _BAND = 8
 """Products' tiles are taken in bands so many high, so that neighbours share the last cache."""
@@ -33,6 +36,7 @@ def lower(
     dialect: Dialect, unit: TileUnit, function: ir.Function, survey: GpuFacts
 ) -> tuple[str, Code]:
     """Give a tile kernel's LLVM module, and its `Code` with no binary yet."""
+    function = passes.done("streaming", stream(function, unit.register_bytes), low=True)
     function = passes.done("narrowing", narrow(function), low=True, narrowed=True)
     plan, borrowed = Plan(dialect, unit, function), 0
     # What the statements borrow is known once they are written, and may cost the rings a stage.
@@ -89,6 +93,8 @@ class _Kernel:
             unit.pipeline.take_role(frame, roles, False)
             barrier = functools.partial(unit.pipeline.barrier, frame, roles.workers)
             block = block._replace(barrier=barrier)
+            if any(in_turns(plan, s) for s in walk(function.body) if isinstance(s, ir.For)):
+                unit.pipeline.start_turns(block)
         self._work(block)
 
     def _step(self, step: ir.Routine, states: list[Value]) -> list[Value]:
@@ -138,7 +144,11 @@ class _Kernel:
         places: list[Value] = []
 
         def split(whole: Value, count: Value) -> tuple[Value, Value]:
-            quotient = frame.apply("div", whole, count)
+            cell = frame.cell(whole.type, whole)
+            # Often one tile covers an axis, and a division would be much of a small kernel.
+            with frame.when(frame.test("ne", count, 1)):
+                frame.set(cell, frame.apply("div", whole, count))
+            quotient = frame.get(cell)
             return quotient, frame.apply("sub", whole, frame.apply("mul", quotient, count))
 
         for count in reversed(counts[1:]):

@@ -52,11 +52,16 @@ def padded(bits: Iterable[int | None], thread_bits: int) -> Layout:
     return (*bits, *[None] * thread_bits)[:thread_bits]
 
 
-def coalesced(count: int, vector_bits: int, lane_bits: int, thread_bits: int) -> Layout:
-    """Give lanes neighbouring vectors, and each sub-group a stretch of its own."""
-    vector_bits = min(vector_bits, max(count - thread_bits, 0))
-    lanes = range(vector_bits, min(vector_bits + lane_bits, count))
-    rest = range(max(lanes.stop, count - (thread_bits - lane_bits)), count)
+def coalesced(count: int, row: int, vector: range, lane_bits: int, thread_bits: int) -> Layout:
+    """Give lanes neighbouring vectors, and each sub-group a stretch of its own.
+
+    The low `row` bits run along memory. `vector` has those from a vector's end to a cache line's.
+    Past a line, lanes take other rows if there are some, so that fewer share in each row's fold.
+    """
+    start = min(vector.start, max(count - thread_bits, 0))
+    in_row = max(thread_bits - (count - row), vector.stop - start)
+    lanes = range(start, min(start + min(in_row, lane_bits), count))
+    rest = range(max(lanes.stop, count - (thread_bits - len(lanes))), count)
     return padded([*lanes, *rest], thread_bits)
 
 

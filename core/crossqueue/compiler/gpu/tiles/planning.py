@@ -27,10 +27,11 @@ SIGNAL_BYTES = 8
 _LOADERS = 128
 _BOX_BYTES = 16
 _ELEMENT_BITS = 4
-"""With no product, a thread has so many bits' worth of the largest tile."""
+"""With no product, a thread has so many bits' worth of the largest tile, or 4 vectors if more."""
 _SPARE_REGISTERS = 28
 """For addresses, counters, and the steps of an elementwise operation."""
 _SECTOR_BYTES = 32
+_LINE_BYTES = 128
 
 Transport: TypeAlias = Literal["bulk", "asynchronous", "threads"]
 
@@ -75,7 +76,7 @@ class Plan:
         self.residents = self._find_residents()
         self.skeleton = self._share_out_loads()
         """What the loaders run, if there are any."""
-        self._peak = pressure.peak(function.body, self.residents)
+        self._peak = pressure.peak(function.body, self.uses, self.residents)
         self.thread_bits = self._count_threads()
         self.lane_bits = min(
             log2(dialect.subgroup_size if dialect.shuffles else 32), self.thread_bits
@@ -125,8 +126,11 @@ class Plan:
 
     def coalesced(self, access: ir.Stmt | None, bits: int) -> Layout:
         """Give the layout that suits a load or a store, or else any tile of so many bits."""
-        vector = self.facts[id(access)].vector_bits if access else 2
-        return layouts.coalesced(bits, vector, self.lane_bits, self.thread_bits)
+        row, vector = bits, range(2, 5)
+        if isinstance(access, ir.TileLoad | ir.TileStore):
+            line = log2(_LINE_BYTES * 8 // access.memory.type.bits)
+            row, vector = log2(access.shape[-1]), range(self.facts[id(access)].vector_bits, line)
+        return layouts.coalesced(bits, row, vector, self.lane_bits, self.thread_bits)
 
     def held(self, view: ir.View) -> Layout | None:
         """Give a layout in which the threads already have a view."""
@@ -231,7 +235,11 @@ class Plan:
             [log2(self._dialect.subgroup_size), *(m.least_thread_bits for m in multipliers)]
         )
         largest = max((tile.bits for tile in self.uses.makers), default=0)
-        wished = max(largest - _ELEMENT_BITS, min(largest - 2, 7))
+        vector = max((each.vector_bits for each in self.facts.values()), default=0)
+        import os
+
+        own = max(_ELEMENT_BITS, min(vector + 2, 5)) + int(os.environ.get("ELEM", 0))
+        wished = max(largest - own, min(largest - 4, 6), min(largest - 2, 5))
         wished = max((each.thread_bits() for each in multipliers), default=wished)
         wished = min(max(wished, least), most)
 
@@ -240,6 +248,8 @@ class Plan:
             own = pipeline.registers(1 << bits) if pipeline else own
             return max(self._peak // 4 - (own - _SPARE_REGISTERS << bits), 0)
 
+        if os.environ.get("NOSTREAM") and largest == 16:
+            return int(os.environ["NOSTREAM"])
         choices = range(min(least, wished), most + 1)
         return min(choices, key=lambda bits: (spilt(bits), abs(bits - wished)))
 

@@ -12,8 +12,23 @@ def nbytes(tile: ir.Tile) -> int:
     return tile.type.bits // 8 << tile.bits
 
 
-def peak(body: list[ir.Stmt], ignored: Collection[ir.Tile]) -> int:
+def _is_passing(tile: ir.Tile, found: uses.Uses) -> bool:
+    """Say whether the next statement on tiles uses up each element as soon as it is made."""
+    if not (span := found.span(tile)):
+        return False
+    body, first, last = span
+    if not all(isinstance(stmt, ir.Assign) for stmt in body[first + 1 : last]):
+        return False
+    if isinstance(body[first], ir.TileLoad):
+        return isinstance(body[last], ir.TileMap)
+    return isinstance(body[first], ir.TileMap) and isinstance(
+        body[last], ir.TileFold | ir.TileStore
+    )
+
+
+def peak(body: list[ir.Stmt], found: uses.Uses, ignored: Collection[ir.Tile]) -> int:
     """Give the most that is alive between two statements."""
+    ignored = {*ignored, *(tile for tile in list(found.makers) if _is_passing(tile, found))}
     most = 0
     exits: dict[str, frozenset[ir.Tile]] = {}
     heads: dict[str, frozenset[ir.Tile]] = {}

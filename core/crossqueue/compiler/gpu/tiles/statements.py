@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.gpu.collectives import Collectives
 from crossqueue.compiler.gpu.frame import Cell
 from crossqueue.compiler.gpu.reductions import Reductions
 from crossqueue.compiler.gpu.statements import ItemLowering
-from crossqueue.compiler.gpu.tiles import flight, layouts, pressure
+from crossqueue.compiler.gpu.tiles import elementwise, flight, layouts, pressure
 from crossqueue.compiler.gpu.tiles.block import ALIGNMENT, Block
 from crossqueue.compiler.gpu.tiles.exchanges import Exchanges
 from crossqueue.compiler.gpu.tiles.flight import Flight
@@ -70,6 +70,12 @@ class Worker(Role):
         """`is_repeated` says that the block may go on to another."""
         plan, frame = self._plan, self._frame
         self._is_repeated = is_repeated
+        self._turns: list[ir.TileProduct] = []
+        """The present loop's products, if teams take turns at them."""
+        self._has_turn = False
+        self._block = self._block._replace(
+            barrier=functools.partial(self._meet, self._block.barrier)
+        )
         self._exchanges = Exchanges(self._block, self._group.shuffle)
         self._values: dict[ir.Tile, Registers] = {}
         self._variables: dict[ir.Tile, dict[int, Cell]] = {
@@ -108,18 +114,35 @@ class Worker(Role):
         if not lagging:
             self._land()
         self._flight = None
+        self._set_turn(bool(self._turns))
         self._out.jump(then)
 
     def _count(self, loop: ir.For) -> None:
-        frame, lagging = self._frame, None
         if found := flight.lagging(self._plan, loop):
-            cells = {tile: frame.cell(Type.U32, NO_STAGE) for tile in found[1]}
+            cells = {tile: self._frame.cell(Type.U32, NO_STAGE) for tile in found[1]}
             self._late |= cells
             releases = [functools.partial(self._release_late, cell) for cell in cells.values()]
-            lagging = self._lagging[id(loop.body)] = Flight(found[0], [*releases])
+            self._lagging[id(loop.body)] = Flight(found[0], [*releases])
+        self._turns = flight.in_turns(self._plan, loop)
+        self._set_turn(bool(self._turns))
         super()._count(loop)
-        self._flight = lagging
+        self._set_turn(False)
+        self._turns = []
+
+    def _after_last_turn(self, loop: ir.For) -> None:
+        self._flight = self._lagging.get(id(loop.body))
         self._land()
+
+    def _set_turn(self, is_wanted: bool) -> None:
+        """Wait for the team's turn at the matrix units, or pass it on."""
+        pipeline = self._plan.unit.pipeline
+        if pipeline and is_wanted != self._has_turn:
+            (pipeline.take_turn if is_wanted else pipeline.pass_turn)(self._block)
+            self._has_turn = is_wanted
+
+    def _meet(self, barrier: Callable[[], None]) -> None:
+        self._set_turn(False)  # The others may need it to get here.
+        barrier()
 
     def _release_late(self, cell: Cell) -> None:
         self._rings.release(self._frame.get(cell), may_be_none=True)
@@ -136,17 +159,16 @@ class Worker(Role):
                 else:
                     self._rings.release(free)
 
-    def _land(self, later: ir.TileProduct | None = None) -> None:
-        """Wait for the product in flight, though perhaps not for one that was started after it."""
+    def _land(self, *, is_followed: bool = False) -> None:
+        """Wait for the product in flight, but not for its next turn if that has followed it."""
         if self._flight is None:
             return
         (product, releases), self._flight = self._flight, None
         multiplier = self._plan.products[id(product)][0]
-        if later is product:
+        if is_followed:
             multiplier.wait(self._block, {}, 1)
         else:
-            sums = multiplier.wait(self._block, self._get(product.tile), int(later is not None))
-            self._set(product.tile, sums)
+            self._set(product.tile, multiplier.wait(self._block, self._get(product.tile), 0))
         for release in releases:
             release()
 
@@ -243,39 +265,13 @@ class Worker(Role):
             window.store(self._block, layout, self._read(stmt.value, layout))
 
     def _map(self, stmt: ir.TileMap) -> None:
-        out, tile, routine = self._out, stmt.tile, stmt.routine
-        layout, scalars = self._plan.layouts[tile], list(map(self._value, stmt.scalars))
+        tile, layout = stmt.tile, self._plan.layouts[stmt.tile]
         operands = [self._read(view, layout) for view in stmt.operands]
-        match routine.body:
-            # Some targets round two numbers in one instruction.
-            case [*rest, ir.Assign(var, ir.Cast(type, wide))] if (
-                var == routine.result
-                and type in out.module.features.halves
-                and wide.type is Type.F32
-            ):
-                result = ir.Var(Type.F32, f"{var.name}_wide")
-                body = [*rest, ir.Assign(result, wide)]
-                routine = ir.Routine(routine.name, routine.parameters, body, result)
-
-        @functools.cache
-        def computed(*elements: Value) -> Value:
-            arguments = [*elements, *scalars]
-            match routine.body:
-                case []:
-                    return arguments[routine.parameters.index(routine.result)]
-                case [ir.Assign(_, ir.Const(type, number))]:
-                    return constant(type, number)
-            return self._call(routine, arguments, "")
-
-        indices = layouts.indices(layout, tile.bits)
-        results: Registers = {}
-        for first in range(0, len(indices), 2):
-            pair = indices[first : first + 2]
-            values = [computed(*(each[index] for each in operands)) for index in pair]
-            if routine is not stmt.routine:
-                values = ops.lanes(out, cast(out, ops.vector(out, values), tile.type))
-            results.update(zip(pair, values, strict=True))
-        self._set(tile, results)
+        scalars, indices = list(map(self._value, stmt.scalars)), layouts.indices(layout, tile.bits)
+        rows = [(*(each[index] for each in operands), *scalars) for index in indices]
+        call = functools.partial(self._call, inlining="")
+        results = elementwise.mapped(self._frame, call, stmt.routine, rows)
+        self._set(tile, dict(zip(indices, results, strict=True)))
 
     def _fold(self, stmt: ir.TileFold) -> None:
         plan, view = self._plan, stmt.value
@@ -304,13 +300,18 @@ class Worker(Role):
         sides |= self._staged(multiplier, [side for side in (True, False) if side not in sides])
         right = sides[False]
         assert isinstance(right, Panel)
+        if self._turns and stmt is self._turns[-1]:
+            self._set_turn(True)
         sums = multiplier.multiply(block, layout, Operands(sides[True], right, addend))
-        if is_prompt or plan.layouts[stmt.tile] != layout:
+        if self._turns and stmt is self._turns[0]:
+            self._set_turn(False)
+        is_behind = self._flight is not None and self._flight.product is not stmt
+        if is_prompt or is_behind or plan.layouts[stmt.tile] != layout:
             sums = multiplier.wait(block, sums, 0)
             self._land()
             self._set(stmt.tile, sums, layout)
         else:
-            self._land(stmt)
+            self._land(is_followed=True)
             self._set(stmt.tile, sums)
             self._flight = Flight(stmt, [])
 

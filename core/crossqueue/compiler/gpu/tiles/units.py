@@ -35,6 +35,8 @@ class Pipeline(ABC):
 
     max_thread_bits: int
     """Of the workers."""
+    team_bits: int
+    """Of the workers that start an asynchronous product together."""
     resident_blocks: int = 0
     """How many such blocks the device runs at once, if that is known."""
 
@@ -60,6 +62,17 @@ class Pipeline(ABC):
     @abstractmethod
     def barrier(self, frame: Frame, workers: int) -> None:
         """Do as `Dialect.barrier` does, for the workers alone."""
+
+    @abstractmethod
+    def start_turns(self, block: Block) -> None:
+        """Give the first team the turn."""
+
+    @abstractmethod
+    def take_turn(self, block: Block) -> None:
+        """Wait until the team before this one, in a circle, has passed the turn on."""
+
+    @abstractmethod
+    def pass_turn(self, block: Block) -> None: ...
 
     @abstractmethod
     def wait(self, frame: Frame, signal: Pointer, parity: Value) -> None:

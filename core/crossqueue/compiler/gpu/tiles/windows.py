@@ -15,8 +15,10 @@ from crossqueue.compiler.gpu.tiles.layouts import Layout, Registers
 from crossqueue.compiler.ir import Type
 from crossqueue.compiler.llvm import operations as ops
 from crossqueue.compiler.llvm.casts import cast
-from crossqueue.compiler.llvm.text import Value, constant, stored_type
+from crossqueue.compiler.llvm.text import Builder, Value, constant, stored_type
 from crossqueue.compiler.tiles import views
+
+_MANY = 16
 
 
 class Facts(NamedTuple):
@@ -112,38 +114,71 @@ class Window:
         assert isinstance(self.stmt, ir.TileLoad)
         return self._value(self.stmt.fill)
 
+    def _ways(self, layout: Layout) -> Iterator[bool]:
+        """Write the accesses with tests, and if they are many, without them for a tile within."""
+        frame = self._frame
+        if len(layouts.indices(layout, self.bits)) >> self.vector_bits(layout) < _MANY:
+            yield True
+            return
+        is_within = constant(Type.BOOL, True)
+        for origin, extent, length in zip(
+            self.origin, self.stmt.extents, self.stmt.shape, strict=True
+        ):
+            last = frame.apply("sub", self._value(extent), length)
+            holds = frame.apply("and", frame.test("ge", origin, 0), frame.test("le", origin, last))
+            is_within = frame.apply("and", is_within, holds)
+        within, ragged, after = (frame.out.fresh(each) for each in ("within", "ragged", "after"))
+        frame.out.branch(is_within, within, ragged)
+        for label in (within, ragged):
+            frame.out.start(label)
+            yield label is ragged
+            frame.out.jump(after)
+        frame.out.start(after)
+
     def store(self, block: Block, layout: Layout, registers: Registers) -> None:
         frame = self._frame
         with frame.when(block.is_first(layout)):
-            for indices, pointer, is_inside in self.reaches(block, layout):
-                value = ops.vector(frame.out, [registers[index] for index in indices])
-                with frame.when(is_inside):
-                    frame.store(pointer, value)
+            for tests in self._ways(layout):
+                for indices, pointer, is_inside in self.reaches(block, layout):
+                    value = ops.vector(frame.out, [registers[index] for index in indices])
+                    with frame.when(is_inside if tests else None):
+                        frame.store(pointer, value)
 
     def load(self, block: Block, layout: Layout) -> Registers:
         frame, out = self._frame, self._frame.out
         width, fill = 1 << self.vector_bits(layout), ops.to_memory(out, self.fill())
-        padding, loads = ops.vector(out, [fill] * width), []
-        # As words, narrow elements stay packed until they are wanted.
-        words = (
-            max(width * self.type.bits // 32, 1)
-            if self.type.bits < 32 <= width * self.type.bits
-            else 0
-        )
-        if words:
+        padding = ops.vector(out, [fill] * width)
+        if self.type.bits < 32 <= width * self.type.bits:
+            # As words, narrow elements stay packed until they are wanted.
             padding = ops.repacked(out, padding, Type.U32)
-        for indices, pointer, is_inside in self.reaches(block, layout):
-            before = out.block
-            with frame.when(is_inside):
-                loaded, within = frame.load(pointer, padding.type, padding.width), out.block
-            paths = f"[{loaded.name}, %{within}], [{padding.name}, %{before}]"
-            loads.append(
-                (indices, out.value(loaded.type, f"phi {loaded.llvm_type} {paths}", loaded.width))
-            )
-        found: Registers = {}
-        for indices, loaded in loads:
-            numbers = ops.lanes(out, ops.repacked(out, loaded, stored_type(self.type)))
-            found.update(
-                zip(indices, (ops.from_memory(out, n, self.type) for n in numbers), strict=True)
-            )
-        return found
+        ways = []
+        for tests in self._ways(layout):
+            loads = []
+            for _, pointer, is_inside in self.reaches(block, layout):
+                before = out.block
+                with frame.when(is_inside if tests else None):
+                    loaded, within = frame.load(pointer, padding.type, padding.width), out.block
+                loads.append(_either(out, {within: loaded, before: padding}) if tests else loaded)
+            ways.append([(out.block, each) for each in loads])
+        vectors = [_either(out, dict(each)) for each in zip(*ways, strict=True)]
+        numbers = (n for each in vectors for n in _unpacked(frame, each, stored_type(self.type)))
+        values = (ops.from_memory(out, number, self.type) for number in numbers)
+        return dict(zip(layouts.indices(layout, self.bits), values, strict=True))
+
+
+def _either(out: Builder, paths: dict[str, Value]) -> Value:
+    """Give the value of whichever block has led here."""
+    first, *others = paths.values()
+    listed = ", ".join(f"[{value.name}, %{label}]" for label, value in paths.items())
+    return (
+        out.value(first.type, f"phi {first.llvm_type} {listed}", first.width) if others else first
+    )
+
+
+def _unpacked(frame: Frame, words: Value, type: Type) -> list[Value]:
+    out = frame.out
+    if type is not Type.BF16 or words.type is not Type.U32:
+        return ops.lanes(out, ops.repacked(out, words, type))
+    # Spelt so, widening a word's upper half is one `and`.
+    halves = (h for word in ops.lanes(out, words) for h in (word, frame.apply("shr", word, 16)))
+    return [ops.convert(out, "trunc", half, type) for half in halves]

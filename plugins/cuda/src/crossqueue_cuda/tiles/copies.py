@@ -22,6 +22,8 @@ from crossqueue.plugin.tiles import (
 from crossqueue.plugin.tiles import operations as ops
 from crossqueue_cuda.tensor_maps import MAX_BOX_BITS, MAX_RANK, TensorMap
 from crossqueue_cuda.tiles import ptx
+from crossqueue_cuda.tiles.mma import LANE_BITS
+from crossqueue_cuda.tiles.wgmma import GROUP_BITS
 
 MIN_ROW_BYTES = 32
 MIN_ROW_BITS = 3
@@ -77,6 +79,10 @@ def moved(frame: Frame, window: Window, origin: list[Value], index: int) -> list
 
 
 class CudaPipeline(Pipeline):
+    """Barrier 0 is the block's, 1 the workers', and each later one a warpgroup's turn."""
+
+    team_bits = GROUP_BITS
+
     def __init__(
         self, is_hopper: bool, moves_registers: bool, processors: int, boxes: Boxes
     ) -> None:
@@ -121,6 +127,17 @@ class CudaPipeline(Pipeline):
     def barrier(self, frame: Frame, workers: int) -> None:
         ptx.run(frame.out, f"bar.sync 1, {workers};")
 
+    def start_turns(self, block: Block) -> None:
+        last = (1 << block.bits) - (1 << GROUP_BITS)
+        with block.frame.when(block.frame.test("ge", block.subgroup, last >> LANE_BITS)):
+            self.pass_turn(block)
+
+    def take_turn(self, block: Block) -> None:
+        _at_turn(block, "sync", 0)
+
+    def pass_turn(self, block: Block) -> None:
+        _at_turn(block, "arrive", 1)
+
     def wait(self, frame: Frame, signal: Pointer, parity: Value) -> None:
         test = f"mbarrier.{'try' if self._is_hopper else 'test'}_wait.parity.shared.b64"
         text = f"{{ .reg .pred done; again: {test} done, [$0], $1; @!done bra again; }}"
@@ -164,6 +181,13 @@ class CudaPipeline(Pipeline):
 
     def arrive_after_copies(self, frame: Frame, signal: Pointer) -> None:
         ptx.run(frame.out, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", signal)
+
+
+def _at_turn(block: Block, action: str, later: int) -> None:
+    frame = block.frame
+    team = frame.apply("add", frame.apply("shr", block.subgroup, GROUP_BITS - LANE_BITS), later)
+    team = frame.apply("and", team, (1 << block.bits - GROUP_BITS) - 1)
+    ptx.run(frame.out, f"bar.{action} $0, {2 << GROUP_BITS};", frame.apply("add", team, 2))
 
 
 def _at_launch(threads: int) -> int:

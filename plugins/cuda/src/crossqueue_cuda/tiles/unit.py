@@ -56,7 +56,10 @@ class CudaUnit(TileUnit):
         ptx.run(frame.out, "fence.proxy.async.shared::cta;")
 
     def staging_bytes(self, store: TileStore, facts: Facts, layout: Layout) -> int:
-        is_plain = facts.is_boxed and not any(facts.may_be_negative) and None not in layout
+        # The engine stores nothing from a negative place, which is right only for a length of 1.
+        pairs = zip(facts.may_be_negative, store.shape, strict=True)
+        may_straddle = any(is_signed and length > 1 for is_signed, length in pairs)
+        is_plain = facts.is_boxed and not may_straddle and None not in layout
         if self._generation != 90 or not is_plain or not 1 < len(store.shape) <= MAX_RANK:
             return 0
         inner, outer = _box(store, layout)
@@ -86,6 +89,8 @@ class CudaUnit(TileUnit):
             own_place = block.linear(layouts.along(bits, warps), block.subgroup)
             origin[axis] = frame.apply("add", origin[axis], own_place)
         leads = frame.test("eq", frame.apply("and", block.thread, (1 << LANE_BITS) - 1), 0)
+        for place, is_signed in zip(origin, window.facts.may_be_negative, strict=True):
+            leads = frame.apply("and", leads, frame.test("ge", place, 0)) if is_signed else leads
         text = (
             "fence.proxy.async.shared::cta; bar.warp.sync -1; "
             f"@$0 cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group "
