@@ -54,7 +54,7 @@ def product(m, n, k, dtype=HALF, turned=""):
     a = noise(k, m, dtype=dtype).T if "a" in turned else noise(m, k, dtype=dtype)
     b = noise(n, k, dtype=dtype).T if "b" in turned else noise(k, n, dtype=dtype)
     c = noise(m, n, dtype=dtype)
-    choices = {"rows": (128,), "columns": (128, 256), "depth": (64,)}
+    choices = {"rows": (128, 256), "columns": (128, 256), "depth": (64,)}
     if m <= 1024:
         choices = {
             "rows": (16, 64) if m <= 16 else (64, 128),

@@ -28,6 +28,7 @@ _LOADERS = 128
 _BOX_BYTES = 16
 _ELEMENT_BITS = 4
 """With no product, a thread has so many bits' worth of the largest tile, or 4 vectors if more."""
+_PRODUCT_THREAD_BITS = 8
 _SPARE_REGISTERS = 28
 """For addresses, counters, and the steps of an elementwise operation."""
 _SECTOR_BYTES = 32
@@ -236,11 +237,11 @@ class Plan:
         )
         largest = max((tile.bits for tile in self.uses.makers), default=0)
         vector = max((each.vector_bits for each in self.facts.values()), default=0)
-        import os
-
-        own = max(_ELEMENT_BITS, min(vector + 2, 5)) + int(os.environ.get("ELEM", 0))
+        own = max(_ELEMENT_BITS, min(vector + 2, 5))
         wished = max(largest - own, min(largest - 4, 6), min(largest - 2, 5))
         wished = max((each.thread_bits() for each in multipliers), default=wished)
+        if len(multipliers) == 1:  # More threads pay only where they have other work to overlap.
+            wished = min(wished, _PRODUCT_THREAD_BITS)
         wished = min(max(wished, least), most)
 
         def spilt(bits: int) -> int:
@@ -248,8 +249,6 @@ class Plan:
             own = pipeline.registers(1 << bits) if pipeline else own
             return max(self._peak // 4 - (own - _SPARE_REGISTERS << bits), 0)
 
-        if os.environ.get("NOSTREAM") and largest == 16:
-            return int(os.environ["NOSTREAM"])
         choices = range(min(least, wished), most + 1)
         return min(choices, key=lambda bits: (spilt(bits), abs(bits - wished)))
 

@@ -21,10 +21,8 @@ from crossqueue.compiler.gpu.tiles.products import Multiplier, Operands
 from crossqueue.compiler.gpu.tiles.rings import NO_STAGE, Rings
 from crossqueue.compiler.gpu.tiles.windows import Window
 from crossqueue.compiler.ir import Type
-from crossqueue.compiler.llvm import operations as ops
-from crossqueue.compiler.llvm.casts import cast
-from crossqueue.compiler.llvm.text import Value, constant
-from crossqueue.compiler.tiles import views
+from crossqueue.compiler.llvm.text import Value
+from crossqueue.compiler.tiles import uses, views
 from crossqueue.compiler.traversal import assigned, orders
 
 _ONCE = (ir.Store, ir.Atomic, ir.Combine, ir.Foreign, ir.Output)
@@ -84,6 +82,8 @@ class Worker(Role):
             if not plan.uses.span(tile)
         }
         self._panels: dict[ir.Tile, Panel] = {}
+        self._awaited: list[ir.Tile] = []
+        """Early loads that nothing has read yet. Waiting late leaves longer runs of plain code."""
         self._stages: dict[ir.Tile, Value] = {}
         """What to release for each early load."""
         self._late: dict[ir.Tile, Cell] = {}
@@ -107,6 +107,11 @@ class Worker(Role):
             if isinstance(stmt, ir.Exit):
                 then = self._exits[stmt.label]
                 break
+            for tile in [each for each in self._awaited if uses.reads(stmt, each)]:
+                self._awaited.remove(tile)
+                self._panels[tile], self._stages[tile] = self._rings.take(
+                    self._plan.residents[tile]
+                )
             self._exchanges.is_repeated = self._is_repeated or self._plan.uses.in_loop(stmt)
             self._statement(stmt)
             self._release_after(body, position)
@@ -247,7 +252,7 @@ class Worker(Role):
         if (resident := plan.residents.get(tile)) is None:
             self._set(tile, self._window(stmt).load(self._block, plan.layouts[tile]))
         elif resident.is_early:
-            self._panels[tile], self._stages[tile] = self._rings.take(resident)
+            self._awaited.append(tile)
         else:
             self._land()
             if not self._is_filling:

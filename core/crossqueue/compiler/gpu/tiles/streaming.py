@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +19,9 @@ from crossqueue.compiler.ranges import LIMITS
 from crossqueue.compiler.tiles import fusion, uses, views
 from crossqueue.compiler.traversal import mapped, renamed
 
-_PART_BITS = int(os.environ.get("PART", 13))
+_PART_BITS = 13
+_WIDE_PART_BITS = 14
+"""With wide elements. Then fewer blocks run at once, and their rows stay in the last cache."""
 _OPERATIONS: dict[str, Any] = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
 
 
@@ -31,7 +32,7 @@ class _Whole(Exception):
 def stream(function: ir.Function, register_bytes: int) -> ir.Function:
     """Do so if the tiles would leave a block no registers for all else."""
     found = uses.Uses(function.body)
-    if pressure.peak(function.body, found, ()) < register_bytes or os.environ.get("NOSTREAM"):
+    if pressure.peak(function.body, found, ()) < register_bytes:
         return function
     body = _Streamer(found, Effects(function, found)).body(function.body)
     fusion.drop_unused(body)
@@ -55,6 +56,9 @@ class _Streamer:
     def __init__(self, found: uses.Uses, effects: Effects) -> None:
         self._uses = found
         self._effects = effects
+        loads = (s for each in found.makers.values() for s in each if isinstance(s, ir.TileLoad))
+        largest = max((load.tile for load in loads), key=pressure.nbytes, default=None)
+        self._part_bits = _WIDE_PART_BITS if largest and largest.type.bits > 16 else _PART_BITS
         self._names = (f"part_{number}" for number in itertools.count())
 
     def body(self, body: list[ir.Stmt]) -> list[ir.Stmt]:
@@ -73,7 +77,7 @@ class _Streamer:
             row = views.log2(sink.shape[-1])
         else:
             raise _Whole
-        count = len(sink.value.bits) - _PART_BITS
+        count = len(sink.value.bits) - self._part_bits
         if not 0 < count <= row - 5:
             raise _Whole
         name, cut = next(self._names), range(row - count, row)
@@ -87,12 +91,17 @@ class _Streamer:
             loop.body.insert(0, ir.If(is_past, [ir.Exit(name)]))
             return [loop]
         type = part.type
-        totals, (a, b, c) = ir.Tile(type, name, _PART_BITS), (ir.Var(type, n) for n in "abc")
+        totals, (a, b, c) = ir.Tile(type, name, self._part_bits), (ir.Var(type, n) for n in "abc")
         start = ir.Routine(f"{name}_start", (), [ir.Assign(c, _identity(sink.op, type))], c)
         step = ir.Assign(c, ir.Binary(type, _OPERATIONS[sink.op], a, b))
         routine = ir.Routine(f"{name}_step", (a, b), [step], c)
         loop.body.append(ir.TileMap(totals, routine, (views.whole(totals), part)))
-        return [ir.TileMap(totals, start, ()), loop, replace(sink, value=views.whole(totals))]
+        return [
+            *self._before,
+            ir.TileMap(totals, start, ()),
+            loop,
+            replace(sink, value=views.whole(totals)),
+        ]
 
     def _distance(self, bit: int) -> ir.Expr:
         return ir.Binary(I64, "mul", self._loop.var, ir.Const(I64, 1 << bit), exact=True)

@@ -151,17 +151,18 @@ class Window:
         if self.type.bits < 32 <= width * self.type.bits:
             # As words, narrow elements stay packed until they are wanted.
             padding = ops.repacked(out, padding, Type.U32)
-        ways = []
+        pad, ways = ops.lanes(out, padding)[0], []
         for tests in self._ways(layout):
-            loads = []
+            words: list[Value] = []
             for _, pointer, is_inside in self.reaches(block, layout):
                 before = out.block
                 with frame.when(is_inside if tests else None):
-                    loaded, within = frame.load(pointer, padding.type, padding.width), out.block
-                loads.append(_either(out, {within: loaded, before: padding}) if tests else loaded)
-            ways.append([(out.block, each) for each in loads])
-        vectors = [_either(out, dict(each)) for each in zip(*ways, strict=True)]
-        numbers = (n for each in vectors for n in _unpacked(frame, each, stored_type(self.type)))
+                    loaded = ops.lanes(out, frame.load(pointer, padding.type, padding.width))
+                    within = out.block
+                words += (_either(out, {within: w, before: pad}) if tests else w for w in loaded)
+            ways.append([(out.block, word) for word in words])
+        words = [_either(out, dict(each)) for each in zip(*ways, strict=True)]
+        numbers = (n for word in words for n in _unpacked(frame, word, stored_type(self.type)))
         values = (ops.from_memory(out, number, self.type) for number in numbers)
         return dict(zip(layouts.indices(layout, self.bits), values, strict=True))
 
@@ -175,10 +176,9 @@ def _either(out: Builder, paths: dict[str, Value]) -> Value:
     )
 
 
-def _unpacked(frame: Frame, words: Value, type: Type) -> list[Value]:
-    out = frame.out
-    if type is not Type.BF16 or words.type is not Type.U32:
-        return ops.lanes(out, ops.repacked(out, words, type))
-    # Spelt so, widening a word's upper half is one `and`.
-    halves = (h for word in ops.lanes(out, words) for h in (word, frame.apply("shr", word, 16)))
-    return [ops.convert(out, "trunc", half, type) for half in halves]
+def _unpacked(frame: Frame, word: Value, type: Type) -> list[Value]:
+    if word.type.bits == type.bits:
+        return [word]
+    # Spelt so, widening the upper bfloat16 of a word is one `and`.
+    parts = (frame.apply("shr", word, shift) for shift in range(0, word.type.bits, type.bits))
+    return [ops.convert(frame.out, "trunc", part, type) for part in parts]
