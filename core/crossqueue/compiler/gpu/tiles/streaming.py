@@ -97,7 +97,6 @@ class _Streamer:
         routine = ir.Routine(f"{name}_step", (a, b), [step], c)
         loop.body.append(ir.TileMap(totals, routine, (views.whole(totals), part)))
         return [
-            *self._before,
             ir.TileMap(totals, start, ()),
             loop,
             replace(sink, value=views.whole(totals)),
