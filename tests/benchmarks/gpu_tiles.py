@@ -9,6 +9,7 @@ graph of its launches, in turns. `--trials` shows what each of our choices took.
 import concurrent.futures
 import contextlib
 import functools
+import inspect
 import itertools
 import multiprocessing
 import os
@@ -34,6 +35,7 @@ import tiles
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 ROUNDS = 5
 GRAPH_SECONDS = 0.005
+FAST_SOFTMAX = xq.kernel(fastmath=True)(tiles.softmax.function)
 
 
 class Case(NamedTuple):
@@ -43,7 +45,7 @@ class Case(NamedTuple):
     """The first is the result."""
     expected: object
     peers: dict
-    """For each, the launches among which it is tuned. One that returns nothing writes the result."""
+    """For each, the launches that it is tuned among. One that returns nothing writes the result."""
 
 
 def noise(*shape, dtype=HALF):
@@ -105,12 +107,18 @@ def attention(size, tokens, causal):
     return Case(tiles.run_attention, choices, (out, q, k, v, causal), expected, others)
 
 
+def fast_softmax(y, x, *, rows):
+    size = xq.TileRange(x.shape, (rows, tiles.padded(x.shape[1])))
+    xq.queue_for(y).parallel_for(size, FAST_SOFTMAX, y, x)
+
+
 def rows(name, width, dtype):
     y, x = (noise(2**26 // width, width, dtype=dtype) for _ in "yx")
     weight = noise(width, dtype=dtype)
     choices = {"rows": tuple({max(n // tiles.padded(width), 1) for n in (1024, 2048, 4096)})}
-    if name == "softmax":
-        ours, arrays, kernel = tiles.run_softmax, (y, x), peers.softmax_kernel
+    if "softmax" in name:
+        ours = fast_softmax if "fastmath" in name else tiles.run_softmax
+        arrays, kernel = (y, x), peers.softmax_kernel
         plain = lambda x: torch.softmax(x, 1)  # noqa: E731
     else:
         ours, arrays, kernel = tiles.run_rms_norm, (y, x, weight), peers.rms_norm_kernel
@@ -143,11 +151,11 @@ CASES = {
         )
         for size in (64, 128)
         for causal in (False, True)
-        for tokens in (1024, 8192)
+        for tokens in (1024, 4096, 8192)
     },
     **{
         f"{name} {width} {short(dtype)}": functools.partial(rows, name, width, dtype)
-        for name in ("softmax", "rms_norm")
+        for name in ("softmax", "fastmath softmax", "rms_norm")
         for width in (128, 1000, 4096, 32768, 50257)
         for dtype in (SINGLE, BRAIN)
     },
@@ -192,7 +200,7 @@ def prepare(name):
         dict(zip(case.choices, each, strict=True))
         for each in itertools.product(*case.choices.values())
     )
-    launch = case.ours.__wrapped__
+    launch = inspect.unwrap(case.ours)
     working([functools.partial(launch, *case.arguments, **each) for each in combinations])
     working(case.peers.get("Triton", []))
     torch.cuda.synchronize()
@@ -202,7 +210,7 @@ def prepare(name):
 def measure(name, shows_trials):
     case = CASES[name]()
     result, expected = case.arguments[0], case.expected().float()
-    tuned, timers = xq.autotune(**case.choices)(case.ours.__wrapped__), {}
+    tuned, timers = xq.autotune(**case.choices)(inspect.unwrap(case.ours)), {}
     for side, launches in {"ours": [lambda: tuned(*case.arguments)], **case.peers}.items():
         candidates = [(captured(launch), launch) for launch in working(launches)]
         timers[side], launch = min(candidates, key=lambda each: each[0]())
@@ -231,7 +239,7 @@ def first_calls(side):
     fixed = {"rows": 128, "columns": 256, "depth": 64, "step": 128}
     for name, case in cases.items():
         chosen = {key: fixed[key] if len(case.choices) > 1 else 1 for key in case.choices}
-        launch = functools.partial(case.ours.__wrapped__, *case.arguments, **chosen)
+        launch = functools.partial(inspect.unwrap(case.ours), *case.arguments, **chosen)
         launch = case.peers[side][-1 if name == "attention" else 0] if side != "ours" else launch
         torch.cuda.synchronize()
         start = time.perf_counter()
@@ -255,9 +263,8 @@ def compare_first_calls():
     with concurrent.futures.ThreadPoolExecutor() as pool:
         ours, theirs = pool.map(run, ("ours", "Triton"))
     for name, seconds in ours.items():
-        print(
-            f"first call of {name:16} {seconds * 1e3:7.0f} ms  {seconds / theirs[name]:.2f} of Triton's time"
-        )
+        share = seconds / theirs[name]
+        print(f"first call of {name:16} {seconds * 1e3:7.0f} ms  {share:.2f} of Triton's time")
 
 
 def main(arguments):

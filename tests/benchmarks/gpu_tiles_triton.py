@@ -71,8 +71,17 @@ def attend(
 
 @triton.jit
 def attention_kernel(
-    out, q, k, v, tokens, scale, M: tl.constexpr, N: tl.constexpr, D: tl.constexpr, CAUSAL: tl.constexpr
-):  # fmt: skip
+    out,
+    q,
+    k,
+    v,
+    tokens,
+    scale,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    D: tl.constexpr,
+    CAUSAL: tl.constexpr,
+):
     first, head = tl.program_id(0) * M, tl.program_id(1) * tokens
     queries, rows = q.load([head + first, 0]), first + tl.arange(0, M)
     peak, total = tl.full((M,), -float("inf"), tl.float32), tl.zeros((M,), tl.float32)

@@ -51,9 +51,9 @@ class ArrayType:
     dense_axis: int | None = None
     """Only for a tile kernel: an axis whose stride is one element."""
     boxed: bool = False
-    """Only for a tile kernel: the address, the length of the dense axis and the stride of each other
-    that is longer than 1 are multiples of 16 bytes. Those strides are positive and below 2**40
-    bytes, and the extents are from 1 to 2**30."""
+    """Only for a tile kernel: the address, the length of the dense axis and the stride of each
+    other that is longer than 1 are multiples of 16 bytes. Those strides are positive and below
+    2**40 bytes, and the extents are from 1 to 2**30."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -158,8 +158,8 @@ class PtxTarget(GpuTarget):
 
     def approximate(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
         if name in _SPELT:
-            text = f'call float asm "{_SPELT[name]} $0, $1;", "=f,f"({arguments[0]}) memory(none) nounwind'
-            return out.value(Type.F32, text)
+            code = f'asm "{_SPELT[name]} $0, $1;", "=f,f"'
+            return out.value(Type.F32, f"call float {code}({arguments[0]}) memory(none) nounwind")
         symbol = f"llvm.nvvm.{name}.approx.ftz.f" if name in _INSTRUCTIONS else f"__nv_fast_{name}f"
         return Value(Type.F32, out.call("float", symbol, *arguments))
 
