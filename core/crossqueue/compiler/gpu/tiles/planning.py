@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -102,7 +103,7 @@ class Plan:
             if isinstance(stmt, ir.TileStore) and (nbytes := self._staging_bytes(stmt))
         }
         """The stores that go through local memory of their own, at `staging`."""
-        self.staging = 0
+        self.staging = range(0)
 
     @property
     def roles(self) -> Roles:
@@ -277,18 +278,23 @@ class Plan:
         for ring in self.rings:
             ring.nbytes += -ring.nbytes % (ALIGNMENT if self.unit.pipeline else _BOX_BYTES)
             ring.start, end = end, end + ring.stages * ring.nbytes
-        self.staging, end = end, end + max(self.staged.values(), default=0)
+        self.staging = range(end, end + max(self.staged.values(), default=0))
+        end = self.staging.stop
         for ring in self.early_rings:
             ring.signals, end = end, end + 2 * SIGNAL_BYTES * ring.stages
         return end
 
     def refusal(self, what: str, needed: int, limit: int) -> DeviceLimitError:
         dialect, factor = self._dialect, 1 << (-(-needed // limit) - 1).bit_length()
-        loads = [stmt.shape for stmt in self._statements if isinstance(stmt, ir.TileLoad)]
-        shape = self.function.tile_shape or ()
-        largest = max([shape, *loads], key=lambda each: sum(map(log2, each)))
+        read = (len(view.bits) for stmt in self._statements for view in uses.read(stmt))
+        count = 1 << max([*read, *(tile.bits for tile in self.uses.makers)], default=0)
+        windows = (s.shape for s in self._statements if isinstance(s, ir.TileLoad | ir.TileStore))
+        shapes = self.function.tile_shape or (), *windows
+        example = f"{max(count // factor, 1)} for the {count} of the largest"
+        if largest := next((each for each in shapes if math.prod(each) == count), None):
+            example = f"{views.shrunk(largest, factor)} for {largest}"
         return DeviceLimitError(
             f"the tiles of kernel {self.function.name} need {needed} bytes of {what}, but a block "
             f"of {dialect.backend} ({dialect.arch}) has {limit}: give each tile {factor} times "
-            f"fewer elements, as in {views.shrunk(largest, factor)} for {largest}"
+            f"fewer elements, as in {example}"
         )

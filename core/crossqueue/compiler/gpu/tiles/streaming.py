@@ -66,7 +66,7 @@ class _Streamer:
         for stmt in body:
             try:
                 made += self._in_parts(stmt)
-            except _Whole:
+            except (_Whole, RecursionError):  # The second is for a chain of hundreds of steps.
                 made.append(mapped(stmt, self.body))
         return made
 

@@ -120,9 +120,9 @@ class TileUnit:
         return 0
 
     def store_in_bulk(
-        self, block: Block, window: Window, layout: Layout, registers: Registers, start: int
+        self, block: Block, window: Window, layout: Layout, registers: Registers, room: range
     ) -> None:
-        """Make a store that the kernel never reads, through the local memory at an offset."""
+        """Make a store that the kernel never reads, through local memory that all such share."""
         raise NotImplementedError
 
     def finish(self, frame: Frame) -> None:

@@ -73,7 +73,7 @@ class CudaUnit(TileUnit):
         return size * buffers << len(box) + warp_bits
 
     def store_in_bulk(
-        self, block: Block, window: Window, layout: Layout, registers: Registers, start: int
+        self, block: Block, window: Window, layout: Layout, registers: Registers, room: range
     ) -> None:
         """Each warp writes its own boxes in turn, so it waits for no other."""
         frame, out, rank = block.frame, block.frame.out, len(window.axes)
@@ -82,7 +82,9 @@ class CudaUnit(TileUnit):
         box, warps = [*inner, *outer], layout[LANE_BITS:]
         firsts = [index for index in registers if not index & layouts.mask(box)]
         nbytes, buffers = window.type.bits // 8 << len(box), min(len(firsts), _BUFFERS)
-        own = frame.apply("add", frame.apply("mul", block.subgroup, nbytes * buffers), start)
+        # A warp's share is the same for every store, since another warp may be at another store.
+        share = len(room) >> len(warps)
+        own = frame.apply("add", frame.apply("mul", block.subgroup, share), room.start)
         packed = Arrangement(tuple(range(len(inner))), tuple(range(len(inner), len(box))))
         origin = copies.corner(frame, window)
         for axis, bits in enumerate(window.axes):
