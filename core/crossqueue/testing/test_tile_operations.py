@@ -181,3 +181,13 @@ def test_small_arrays_and_tiles_mix(queue):
         return moved, np.roll(centre, 1) * points, normal[2] * x + y, np.triu(spin), max(centre)
 
     check_operations(queue, mix, *drawn((64, 4), (4, 4)))
+
+
+def test_absurd_tiles_are_refused_for_the_right_reason(queue):
+    @xq.kernel
+    def make(tile, is_range: xq.Const):
+        _ = np.arange(0, 128, 0) if is_range else np.zeros((2**40, 2**40))
+
+    for is_range, reason in ((True, r"arange\(\) fails"), (False, "is too large")):
+        with pytest.raises(xq.CompileError, match=reason):
+            queue.parallel_for(xq.TileRange(1, 1), make, is_range)

@@ -192,6 +192,7 @@ def filled(unit: Unit, shape: tuple[int, ...], value: Value, kind: Kind) -> Tile
     def each(number: Value) -> Value:
         return scalar(unit, numeric(number, "a tile's element"), kind)
 
+    require_tile_shape(shape)
     made = apply(unit, each, value, shape=shape)
     return broadcast(made, shape)
 

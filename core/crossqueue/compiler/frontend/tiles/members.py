@@ -5,6 +5,7 @@ A translation that gives None leaves the call to the one for small arrays.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -88,7 +89,7 @@ def _arange(
     first, last, by = (
         known_object(unit, v, "an argument of arange()") for v in (start, stop, step)
     )
-    length = elements.asked(lambda: int(np.ceil((last - first) / by)))
+    length = elements.asked(functools.wraps(np.arange)(lambda: int(np.ceil((last - first) / by))))
     if length < 1 or not _is_for_tiles((length,)):
         return None
     making.require_tile_shape((length,))
