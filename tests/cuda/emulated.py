@@ -1,6 +1,6 @@
 """A plugin for pytest that has the debug device compile PTX, and run it on the emulator.
 
-    EMULATED_ARCH=sm_90a pytest -p emulated --pyargs crossqueue.testing.test_tiles --device debug
+EMULATED_ARCH=sm_90a pytest -p emulated --pyargs crossqueue.testing.test_tiles --device debug
 """
 
 import itertools

@@ -318,3 +318,38 @@ def test_keywords_and_graphs(queue):
     graph.launch()
     graph.launch()
     assert_same(y.numpy(), 4 * x)
+
+
+def test_a_rows_one_divisor_gives_numpys_bits(queue):
+    @xq.kernel
+    def divide(tile, out, x, divisors):
+        each = xq.load(divisors, tile.origin[:1], tile.shape[:1])
+        xq.store(out, tile.origin, xq.load(x, tile.origin, tile.shape) / each[:, None])
+
+    generator = np.random.default_rng(0)
+    odd = [0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 1e-38, 3e38, -3, 2.0**-30, 2.0**60, 2 - 2**-23]
+    divisors = np.array([*odd, *generator.uniform(0.01, 100, 20)], np.float32)
+    x = generator.normal(size=(32, 1024)).astype(np.float32)
+    x[:, 512:768] = generator.integers(0, 2**32, (32, 256), np.uint32).view(np.float32)
+    x[:, 256:300], x[:, 900 : 900 + len(odd)] = -0.0, odd
+    got = run_tiles(queue, xq.TileRange(x.shape, (2, 1024)), divide, np.ones_like(x), x, divisors)[
+        0
+    ]
+    with np.errstate(all="ignore"):
+        expected = x / divisors[:, None]
+    numbers = ~np.isnan(expected)
+    assert np.array_equal(got.view("uint32")[numbers], expected.view("uint32")[numbers])
+    assert np.isnan(got[~numbers]).all()
+
+
+def test_rows_that_are_too_long_for_registers(queue):
+    @xq.kernel
+    def centre(tile, out, x):
+        rows = xq.load(x, tile.origin, tile.shape, fill=1)
+        moved = rows - rows.min(axis=1, keepdims=True) + np.arange(2**16, dtype=np.int32)
+        xq.store(out, tile.origin, moved + rows.sum(axis=1, keepdims=True, dtype=np.int32))
+
+    x = whole_numbers((3, 50_257), "int32")
+    tiles, out = xq.TileRange(x.shape, (2, 2**16)), np.zeros_like(x)
+    expected = x - x.min(1)[:, None] + np.arange(50_257) + x.sum(1)[:, None] + (2**16 - 50_257)
+    assert np.array_equal(run_tiles(queue, tiles, centre, out, x)[0], expected)

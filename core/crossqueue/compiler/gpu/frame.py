@@ -79,6 +79,8 @@ class Frame:
         """Those that the module defines, numbered."""
         self.derived: list[str] = []
         """The parameters that follow the slots, for `Code.derived`."""
+        self.attributes: set[str] = set()
+        """The kernel's, beside `Dialect.kernel_attributes`."""
         self._slot_count = function.slots + bool(function.reductions)
         self._addresses: dict[int, str] = {r.slot: "" for r in function.reductions}
         """The attributes of each parameter that is a pointer."""
@@ -161,7 +163,7 @@ class Frame:
         attributes = dialect.kernel_attributes(module, self.geometry.threads, self.block)
         self.out.define(
             f"{dialect.calling_convention} void @{quote(self.entry)}({parameters}) "
-            f"convergent nounwind {attributes}"
+            f"{' '.join(['convergent nounwind', *sorted(self.attributes)])} {attributes}"
         )
         return str(module)
 

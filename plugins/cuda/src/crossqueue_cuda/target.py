@@ -178,9 +178,6 @@ class PtxTarget(GpuTarget):
             version = _PTX_WITH_TANH
         if 80 <= self._generation <= 90 and ("mbarrier." in text or "mma.sync" in text):
             version = _PTX_WITH_TILES
-        if "setmaxnreg." in text:
-            # The assembler moves registers between warps only if it knows how many a block has.
-            text = text.replace('"nvvm.reqntid"=', '"nvvm.minctasm"="1" "nvvm.reqntid"=')
         return Job(
             text,
             triple="nvptx64-nvidia-cuda",

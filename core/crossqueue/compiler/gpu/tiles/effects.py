@@ -76,9 +76,7 @@ class Effects:
         needed = self.slice(loads)
         plain = (ir.Assign, ir.If, ir.Block, ir.Loop, ir.For, ir.Exit, ir.TileLoad)
         parts = subexpressions(expr for stmt in needed for expr in expressions(stmt))
-        if not all(isinstance(stmt, plain) for stmt in needed) or any(
-            isinstance(part, ir.Load) and self.is_written(part.memory) for part in parts
-        ):
+        if not all(isinstance(stmt, plain) for stmt in needed) or any(map(self._may_differ, parts)):
             return None
         kept = set(map(id, needed))
 
@@ -86,6 +84,12 @@ class Effects:
             return [mapped(stmt, pruned) for stmt in body if id(stmt) in kept]
 
         return pruned(self._body)
+
+    def _may_differ(self, expr: ir.Expr) -> bool:
+        """Say whether two copies of an expression may disagree, as where only one is fused."""
+        if isinstance(expr, ir.Load):
+            return self.is_written(expr.memory)
+        return isinstance(expr, ir.Math | ir.Call) or bool(getattr(expr, "freedom", ""))
 
     def uneven_dimensions(self) -> set[int]:
         """Give the dimensions of the range along which some loop's length may differ."""

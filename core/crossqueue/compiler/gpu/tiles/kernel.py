@@ -78,6 +78,8 @@ class _Kernel:
         barrier = functools.partial(dialect.barrier, frame.out)
         if plan.products:
             subgroup = unit.uniform(frame, subgroup)
+        else:
+            unit.begin(frame, roles)
         block = Block(
             frame, thread, plan.thread_bits, plan.lane_bits, subgroup, barrier, self.local
         )

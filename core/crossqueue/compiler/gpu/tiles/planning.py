@@ -29,7 +29,8 @@ _LOADERS = 128
 _BOX_BYTES = 16
 _ELEMENT_BITS = 4
 """With no product, a thread has so many bits' worth of the largest tile, or 4 vectors if more."""
-_PRODUCT_THREAD_BITS = 8
+_MOST_ELEMENT_BITS = 6
+_USUAL_THREAD_BITS = 8
 _SPARE_REGISTERS = 28
 """For addresses, counters, and the steps of an elementwise operation."""
 _SECTOR_BYTES = 32
@@ -240,9 +241,11 @@ class Plan:
         vector = max((each.vector_bits for each in self.facts.values()), default=0)
         own = max(_ELEMENT_BITS, min(vector + 2, 5))
         wished = max(largest - own, min(largest - 4, 6), min(largest - 2, 5))
+        if vector:  # With fewer threads, each thread's own costs are shared among more elements.
+            wished = min(wished, max(_USUAL_THREAD_BITS, largest - _MOST_ELEMENT_BITS))
         wished = max((each.thread_bits() for each in multipliers), default=wished)
         if len(multipliers) == 1:  # More threads pay only where they have other work to overlap.
-            wished = min(wished, _PRODUCT_THREAD_BITS)
+            wished = min(wished, _USUAL_THREAD_BITS)
         wished = min(max(wished, least), most)
 
         def spilt(bits: int) -> int:

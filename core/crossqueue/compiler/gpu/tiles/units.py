@@ -108,6 +108,9 @@ class TileUnit:
     def multiplier(self, product: ir.TileProduct) -> Multiplier:
         return Multiplier(product)
 
+    def begin(self, frame: Frame, roles: Roles) -> None:
+        """Start a kernel that has no product."""
+
     def uniform(self, frame: Frame, value: Value) -> Value:
         """Tell the target that a uint32 is the same throughout a sub-group."""
         return value

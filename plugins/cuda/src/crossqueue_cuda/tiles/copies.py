@@ -121,6 +121,7 @@ class CudaPipeline(Pipeline):
             roles.words + _SPARE_REGISTERS > _at_launch(roles.workers + roles.loaders) * 3 // 4
         )
         if self._moves_registers and shares and is_short:
+            frame.attributes.add('"nvvm.minctasm"="1"')  # The assembler must know the total.
             change = "dec" if is_loader else "inc"
             ptx.run(frame.out, f"setmaxnreg.{change}.sync.aligned.u32 {shares[is_loader]};")
 

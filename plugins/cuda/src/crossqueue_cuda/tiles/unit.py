@@ -11,6 +11,7 @@ from crossqueue.plugin.tiles import (
     Layout,
     Multiplier,
     Registers,
+    Roles,
     TileProduct,
     TileStore,
     TileUnit,
@@ -26,6 +27,8 @@ from crossqueue_cuda.tiles.wgmma import WarpgroupMultiplier
 
 _MAX_STORED_ROW_BITS = 4
 _BUFFERS = 2
+_HALF_REGISTERS = 32
+"""Half of those of each of 1,024 threads."""
 
 
 class CudaUnit(TileUnit):
@@ -48,6 +51,11 @@ class CudaUnit(TileUnit):
                 if (made := kind(product)).fits:
                     return made
         return super().multiplier(product)
+
+    def begin(self, frame: Frame, roles: Roles) -> None:
+        """Left alone, the assembler takes a few registers too many for one more block to fit."""
+        if roles.words == _HALF_REGISTERS and roles.workers < 1024:
+            frame.attributes.add(f'"nvvm.minctasm"="{1024 // roles.workers}"')
 
     def uniform(self, frame: Frame, value: Value) -> Value:
         return frame.dialect.shuffle(frame.out, value, constant(Type.U32, 0))
