@@ -260,10 +260,10 @@ def compare_first_calls():
             ).splitlines()
         return {name: float(seconds) for name, seconds in map(str.split, lines[1:])}
 
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        ours, theirs = pool.map(run, ("ours", "Triton"))
-    for name, seconds in ours.items():
-        share = seconds / theirs[name]
+    runs = [(run("ours"), run("Triton")) for _ in range(3)]
+    for name in runs[0][0]:
+        seconds, theirs = (statistics.median(each[side][name] for each in runs) for side in (0, 1))
+        share = seconds / theirs
         print(f"first call of {name:16} {seconds * 1e3:7.0f} ms  {share:.2f} of Triton's time")
 
 

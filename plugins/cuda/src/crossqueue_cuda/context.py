@@ -60,7 +60,7 @@ class CudaContext(StreamContext):
         if compiled.code.derived:
             from crossqueue_cuda.tensor_maps import MappedKernel
 
-            kernel = MappedKernel(self, kernel, compiled.code.derived)
+            kernel = MappedKernel(self, kernel, compiled.code)
         return program, kernel
 
     def routines(self) -> Mapping[str, Routine]:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from cuda.bindings import driver
 
-from crossqueue.plugin import KernelDriver
+from crossqueue.plugin import Code, KernelDriver
 from crossqueue.plugin.streams import StreamContext, StreamKernel
 from crossqueue_cuda.api import call, parameter_place
+from crossqueue_cuda.program import parameter_kinds
 
 MAX_RANK = 5
 MAX_BOX_BITS = 8
@@ -47,11 +48,10 @@ def parsed(derived: str) -> list[TensorMap]:
 class MappedKernel(StreamKernel):
     """A kernel whose last parameters are tensor maps."""
 
-    def __init__(self, context: StreamContext, kernel: KernelDriver, derived: str) -> None:
+    def __init__(self, context: StreamContext, kernel: KernelDriver, code: Code) -> None:
         super().__init__(context, kernel.handle, kernel.name)
-        maps = parsed(derived)
+        maps, count = parsed(code.derived), len(parameter_kinds(code.binary)[code.entry])
         with context.outside_capture():
-            count = len(context.api.function_parameters(kernel.handle) or ())
             places = [
                 parameter_place(kernel.handle, n) for n in range(count - len(maps) - 1, count)
             ]

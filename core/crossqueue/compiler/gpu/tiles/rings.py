@@ -66,10 +66,11 @@ class Rings:
             self.publish()
         return stage.panel, stage.free
 
-    def release(self, free: Value, *, may_be_none: bool = False) -> None:
+    def release(self, resident: Resident, free: Value, *, may_be_none: bool = False) -> None:
         frame, block, pipeline = self._frame, self._block, self._plan.unit.pipeline
         assert pipeline is not None
-        leads = frame.test("eq", frame.apply("and", block.thread, (1 << block.lane_bits) - 1), 0)
+        others = (1 << _spoken_for(resident.ring, block)) - 1
+        leads = frame.test("eq", frame.apply("and", block.thread, others), 0)
         if may_be_none:
             leads = frame.apply("and", leads, frame.test("ne", free, NO_STAGE))
         pipeline.arrive(frame, block.local.at(free), leads)
@@ -120,6 +121,14 @@ class Rings:
                     pipeline.copy(block.frame, target(indices[0]), pointer, is_inside)
 
 
+def _spoken_for(ring: Ring, block: Block) -> int:
+    """Give the bits of the workers that one of them frees a stage for.
+
+    Race checkers follow the threads that fill a stage, and would not know that one spoke for more.
+    """
+    return block.lane_bits if ring.transport == "bulk" else 0
+
+
 def start_signals(plan: Plan, block: Block) -> None:
     """Begin a kernel that has loaders."""
     frame, pipeline, roles = block.frame, plan.unit.pipeline, plan.roles
@@ -129,7 +138,7 @@ def start_signals(plan: Plan, block: Block) -> None:
             full = frame.apply("mul", block.thread, 2 * SIGNAL_BYTES)
             counts = (
                 1 if ring.transport == "bulk" else roles.loaders,
-                roles.workers >> block.lane_bits,
+                roles.workers >> _spoken_for(ring, block),
             )
             for number, arrivals in enumerate(counts):
                 offset = frame.apply("add", full, ring.signals + number * SIGNAL_BYTES)

@@ -126,7 +126,7 @@ class Worker(Role):
         if found := flight.lagging(self._plan, loop):
             cells = {tile: self._frame.cell(Type.U32, NO_STAGE) for tile in found[1]}
             self._late |= cells
-            releases = [functools.partial(self._release_late, cell) for cell in cells.values()]
+            releases = [functools.partial(self._release_late, tile) for tile in cells]
             self._lagging[id(loop.body)] = Flight(found[0], [*releases])
         self._turns = flight.in_turns(self._plan, loop)
         self._set_turn(bool(self._turns))
@@ -149,20 +149,22 @@ class Worker(Role):
         self._set_turn(False)  # The others may need it to get here.
         barrier()
 
-    def _release_late(self, cell: Cell) -> None:
-        self._rings.release(self._frame.get(cell), may_be_none=True)
+    def _release_late(self, tile: ir.Tile) -> None:
+        free = self._frame.get(self._late[tile])
+        self._rings.release(self._plan.residents[tile], free, may_be_none=True)
 
     def _release_after(self, body: list[ir.Stmt], position: int) -> None:
         for tile, free in list(self._stages.items()):
             span = self._plan.uses.span(tile)
             if span and span[0] is body and span[2] == position:
                 del self._stages[tile]
+                release = functools.partial(self._rings.release, self._plan.residents[tile], free)
                 if tile in self._late:
                     self._frame.set(self._late[tile], free)
                 elif self._flight:
-                    self._flight.releases.append(functools.partial(self._rings.release, free))
+                    self._flight.releases.append(release)
                 else:
-                    self._rings.release(free)
+                    release()
 
     def _land(self, *, is_followed: bool = False) -> None:
         """Wait for the product in flight, but not for its next turn if that has followed it."""
