@@ -151,13 +151,16 @@ def test_ctrl_c_at_any_time_leaves_the_data(queue, monkeypatch, delay):
 
     x = queue.zeros(4, "int32")
     x += 1
-    earlier = signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # A background job starts with SIGINT ignored.
+    interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
+    alarm = signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, delay)
             step(x)
     finally:
-        signal.signal(signal.SIGALRM, earlier)
+        signal.signal(signal.SIGALRM, alarm)
+        signal.signal(signal.SIGINT, interrupt)
     assert x.tolist() == [1] * 4
     assert queue._direct
 

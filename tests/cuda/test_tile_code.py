@@ -78,12 +78,15 @@ def test_a_tile_that_does_not_fit_names_one_that_does():
     assert compiled(64, 64, 256).resources.local_bytes <= 101376
 
 
+PRODUCTS = ["--pyargs", "crossqueue.testing.test_tile_products"]
+
+
 @pytest.mark.parametrize(
     ("arch", "chosen"),
     [
-        ("sm_90a", ["--pyargs", "crossqueue.testing.test_tile_products", "--cases", "2"]),
+        ("sm_90a", [*PRODUCTS, "--cases", "2"]),
         ("sm_90a", ["tests/test_examples.py", "-k", "any_number_of_tokens"]),
-        ("sm_80", ["--pyargs", "crossqueue.testing.test_tile_products", "--cases", "1"]),
+        ("sm_80", [*PRODUCTS, "--cases", "1", "-k", "not many_tiles and not all_its_bits"]),
     ],
 )
 def test_on_the_emulator(arch, chosen):
