@@ -3,7 +3,6 @@
 import ctypes
 import os
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
-from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +47,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 
 def _load() -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(str(Path(__file__).with_name("_pool" + EXTENSION_SUFFIXES[0])))
+        library = ctypes.CDLL(str(Path(__file__).with_name("_pool.abi3.so")))
     except OSError as error:
         raise BackendUnavailableError(
             f"the host backend's thread pool did not load ({error}): install crossqueue-host again"
