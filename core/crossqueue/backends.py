@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from importlib.metadata import Distribution, EntryPoint
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
-_RESERVED = ("cpu", "gpu", "fpga", "device", "backend", "arch")
+_RESERVED = ("cpu", "gpu", "fpga", "accelerator", "device", "backend", "arch")
 
 
 class _OpenEnum(enum.EnumType):
@@ -50,6 +50,7 @@ class Backend(enum.StrEnum, metaclass=_OpenEnum):
     CUDA = "cuda"
     HIP = "hip"
     LEVEL_ZERO = "level_zero"
+    OPENCL = "opencl"
     DEBUG = "debug"
 
     @classmethod

@@ -47,7 +47,7 @@ from crossqueue.runtime.scheduling import waiting
 from crossqueue.runtime.scheduling.event import Event, ForeignEvent
 from crossqueue.runtime.scheduling.host_access import pending_for_host
 from crossqueue.runtime.support import ownership
-from crossqueue.runtime.support.ownership import Key, OwnedHandle, Ownership
+from crossqueue.runtime.support.ownership import Key, OwnedHandle, Ownership, already_owned
 
 _shown_events: weakref.WeakValueDictionary[tuple[str, int], Event] = weakref.WeakValueDictionary()
 
@@ -136,7 +136,8 @@ def make_context(
 ) -> Context:
     """Wrap a native context, or a list of them as `get_native` gives, one for each device."""
     mode, handler = Ownership(ownership), checked_handler(async_handler)
-    parsed = [_parse(backend, one) for one in (handle if isinstance(handle, list) else [handle])]
+    handles = handle if isinstance(handle, list) else [handle]
+    parsed = [_parse(backend, one, mode) for one in handles]
     if not parsed:
         raise ArgumentError("the list of context handles is empty")
     found = parsed[0][0]
@@ -170,7 +171,7 @@ def make_queue(
     """
     mode = Ownership(ownership)
     checked_handler(async_handler)  # A call that is refused must not have taken the handle.
-    found, given = _parse(backend, handle, stream=True)
+    found, given = _parse(backend, handle, mode, stream=True)
     # An object with the protocol vouches for its stream, so a known one needs no second look.
     plain = mode is Ownership.KEEP and context is None and device is None and owner is None
     native = native_queue.named_queue(found.backend, given.value) if plain else None
@@ -201,7 +202,7 @@ def make_event(
 ) -> Event:
     """Wrap a native event, for `depends_on` on any queue."""
     mode = Ownership(ownership)
-    found, given = _parse(backend, handle)
+    found, given = _parse(backend, handle, mode)
     key = Key(found.backend, "event", given.value)
     known = _context_driver(found, context)
     own = _shown_events.get((found.backend, given.value))
@@ -210,6 +211,10 @@ def make_event(
     _refuse_second_transfer(key, mode)
     driver = found.plugin.call("make_event", handle=given, context=known)
     device_context = _device_context_for(found, driver.context, context)
+    # The handle of one of our own may have changed since it was made.
+    if mode is Ownership.TRANSFER and any(own.handle == key.value for own in device_context.events):
+        driver.release(False)
+        raise already_owned(key)
     owned = _adopt(key, driver.release, device_context.handle, mode, owner, handle)
     return ForeignEvent._over(device_context, driver, owned)
 
@@ -224,7 +229,7 @@ def make_program(
 ) -> Program:
     """Wrap a loaded module."""
     mode = Ownership(ownership)
-    found, given = _parse(backend, handle)
+    found, given = _parse(backend, handle, mode)
     key = Key(found.backend, "program", given.value)
     _refuse_second_transfer(key, mode)
     known = _context_driver(found, context)
@@ -245,7 +250,7 @@ def make_kernel(
 ) -> NativeKernel:
     """Wrap a function of a loaded module."""
     mode = Ownership(ownership)
-    found, given = _parse(backend, handle)
+    found, given = _parse(backend, handle, mode)
     _expect(program, Program, "program")
     _expect_of(found, program, Program, "program")
     key = Key(found.backend, "kernel", given.value)
@@ -271,7 +276,7 @@ def make_array(
 ) -> Array:
     """See memory that others allocated as an array in C order, after the queue's work so far."""
     mode = Ownership(ownership)
-    found, given = _parse(backend, pointer)
+    found, given = _parse(backend, pointer, mode)
     _expect(queue, Queue, "queue")
     _expect_of(found, queue, Queue, "queue")
     dtype = as_array_dtype(dtype)
@@ -394,11 +399,21 @@ def _has_protocol(found: Inventory, handle: object) -> bool:
     return protocol is not None and hasattr(handle, protocol)
 
 
-def _parse(backend: str, handle: Any, *, stream: bool = False) -> tuple[Inventory, Handle]:
+def _parse(
+    backend: str, handle: Any, mode: Ownership = Ownership.KEEP, *, stream: bool = False
+) -> tuple[Inventory, Handle]:
     found = inventory(Backend(backend))
+    attributes = [name for name in found.plugin.info.handle_attributes if hasattr(handle, name)]
     if stream and _has_protocol(found, handle):
         told = getattr(handle, found.plugin.info.stream_protocol or "")
         value = int((told() if callable(told) else told)[1])
+    elif attributes and not isinstance(handle, type):
+        if mode is Ownership.TRANSFER:
+            raise ArgumentError(
+                f"{one_of_type(handle)} releases its own handle, so that cannot be transferred: "
+                'wrap it with ownership="keep", which keeps the object alive'
+            )
+        value = operator.index(getattr(handle, attributes[0]))
     elif isinstance(handle, ctypes.c_void_p | ctypes._Pointer):
         value = ctypes.cast(handle, ctypes.c_void_p).value or 0
     elif isinstance(handle, bool | float | Array) or not (

@@ -14,7 +14,7 @@ import crossqueue as xq
 from crossqueue.cli import display
 from crossqueue.cli.workloads import WORKLOADS, Workload
 
-SIDES = {"cpu": 4096, "gpu": 8192}
+SIDES = {"cpu": 4096, "gpu": 8192, "accelerator": 4096}
 """An array of 64 or 256 MiB, so that a kernel's data does not stay in a cache."""
 INTERPRETED_SIDE = 32
 SAMPLES = 5

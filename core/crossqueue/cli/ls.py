@@ -21,13 +21,14 @@ _LIMITS = ("arch", "subgroup_size", "max_group_size", "max_local_bytes")
 
 def run(options: Namespace) -> None:
     allowed = xq.devices()
-    present, unavailable = _survey()
+    present, unusable, unavailable = _survey()
     chosen = selection.environment()
     report: dict[str, Any] = {
         "version": xq.__version__,
         "selector": chosen and dict(zip(("variable", "value"), chosen, strict=True)),
         "default": allowed[0].selector if allowed else None,
         "devices": [_describe(device, options.verbose or options.json) for device in present],
+        "unusable": unusable,
         "unavailable": unavailable,
     }
     if options.json:
@@ -36,17 +37,22 @@ def run(options: Namespace) -> None:
         _show(report, options.verbose)
 
 
-def _survey() -> tuple[list[xq.Device], dict[str, str]]:
-    """Give every device, whatever the selectors say, and the reason for each backend with none."""
+def _survey() -> tuple[list[xq.Device], list[dict[str, str]], dict[str, str]]:
+    """Give every device, whatever the selectors say, and the reason for each that is left out."""
     present: list[xq.Device] = []
-    unavailable = {}
+    unusable, unavailable = [], {}
     for backend in xq.Backend:
         try:
-            present += _with_parts(map(device_of, inventory(backend).devices))
+            found = inventory(backend)
+            present += _with_parts(map(device_of, found.devices))
+            unusable += [
+                {"backend": str(backend), "name": name, "reason": reason}
+                for name, reason in found.unusable.items()
+            ]
         except xq.BackendUnavailableError as error:
             unavailable[str(backend)] = str(error).removeprefix(f"{backend} is unavailable: ")
-    present.sort(key=lambda device: (device.type != "gpu", device.backend == xq.Backend.DEBUG))
-    return present, unavailable | discovery.rejected()
+    present.sort(key=lambda each: (each.backend == "debug", selection.preference(each._record)))
+    return present, unusable, unavailable | discovery.rejected()
 
 
 def _with_parts(devices: Iterable[xq.Device]) -> Iterator[xq.Device]:
@@ -101,8 +107,10 @@ def _show(report: dict[str, Any], verbose: bool) -> None:
         names = [name for name in facts if facts[name] != "" and name not in _IN_SUMMARY]
         details = [[name, _text(name, facts[name])] for name in names]
         display.table([facts["selector"], facts["name"]], details, left=2)
-    if report["unavailable"]:
+    if report["unusable"] or report["unavailable"]:
         print()
+    for facts in report["unusable"]:
+        print("{backend} cannot use {name}, since {reason}".format(**facts))
     for backend, reason in report["unavailable"].items():
         print(f"{backend} is unavailable: {reason}")
 

@@ -133,6 +133,8 @@ def _decode(body: bytes) -> Code:
     for name, value in geometry.items():
         if isinstance(value, list):
             geometry[name] = tuple(value)
+    if fields["pointers"] is not None:
+        fields["pointers"] = tuple(fields["pointers"])
     resources = Resources(**fields.pop("resources"))
     return Code(binary, geometry=Geometry(**geometry), resources=resources, **fields)
 

@@ -98,5 +98,7 @@ class CompiledKernel:
     """Turns that memory into the text to print, and the first failure."""
     lengths: tuple[Length, ...] = ()
     """`preconditions` tests these too."""
+    atomics: frozenset[int] = frozenset()
+    """The address slots of the arrays on which it uses atomics."""
     outline: Outline | None = None
     """What the compiler decided about the source, for a target that `interprets`."""

@@ -26,10 +26,10 @@ from crossqueue.compiler.frontend.translation import Translation
 from crossqueue.compiler.lowering.statements import lower
 from crossqueue.compiler.registers.promotion import keep_in_registers
 from crossqueue.compiler.reports import Sites
-from crossqueue.compiler.signature import Signature
+from crossqueue.compiler.signature import SLOT_BYTES, Signature
 from crossqueue.compiler.target import Target
 from crossqueue.compiler.traversal import mapped, synchronises, touched, walk
-from crossqueue.errors import UnsupportedError
+from crossqueue.errors import ArgumentError, UnsupportedError
 from crossqueue.language.kernel import Kernel, Launchable, Options
 
 __all__ = ["Translation", "compile_kernel", "lowered", "translate"]
@@ -131,6 +131,12 @@ def compile_kernel(
     """
     with forks.postponed():
         made = translate(kernel, signature, target, options, changing, slots)
+        if made.function.slots > target.max_slots:
+            raise ArgumentError(
+                f"the arguments of kernel {kernel.name} take {made.function.slots * SLOT_BYTES} "
+                f"bytes, and this {target.backend} device takes {target.max_slots * SLOT_BYTES}: "
+                "an array takes 8, and 16 more a dimension. Pass fewer, or put scalars in an array"
+            )
         low = Lowered(made.function, Sites(kernel.name, signature.ndim), ())
         if made.outline is None:
             if slots is not None and made.hidden is not None:
@@ -160,6 +166,12 @@ def compile_kernel(
         limits=made.limits,
         preconditions=with_lengths(low.preconditions, made.lengths),
         lengths=made.lengths,
+        atomics=frozenset(
+            stmt.memory.slot
+            for stmt in walk(low.function.body)
+            if isinstance(stmt, ir.Atomic) and stmt.memory.slot in reads | writes
+            if stmt.memory.space == "global"
+        ),
         outline=made.outline,
         hidden=made.hidden,
         function=low.function if target.interprets and made.outline is None else None,

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from crossqueue.compiler.signature import MAX_SLOTS, SLOT_BYTES
+
 if TYPE_CHECKING:
     from crossqueue.compiler import ir
 
@@ -70,6 +72,8 @@ class Code:
     """So is this: the function that the target was given, as text."""
     resources: Resources = Resources()
     """Those that the generator knows. `Target.measure` may tell more."""
+    pointers: tuple[int, ...] | None = None
+    """The slots that are declared as pointers, where the code has a parameter for each slot."""
     derived: str = ""
     """The plugin's own note of further arguments, which `KernelDriver.derive` makes."""
 
@@ -95,10 +99,18 @@ class Target(ABC):
     """On a CPU, the 32-bit numbers in a register."""
     max_group_size: int = 1024
     max_local_bytes: int = 48 * 1024
+    max_argument_bytes: int | None = None
+    """The device's limit on all of a kernel's slots, where it has one."""
     interprets: bool = False
     """It runs the Python function itself, and makes its own checks. Nothing is cached for it."""
     interprets_ir: bool = False
     """Though it `interprets`, it can also run a kernel that has no source, from its IR."""
+
+    @property
+    def max_slots(self) -> int:
+        """How many slots the range and the arguments may take. Up to three more follow them."""
+        limit = self.max_argument_bytes
+        return MAX_SLOTS if limit is None else min(MAX_SLOTS, limit // SLOT_BYTES - 3)
 
     def fingerprint(self) -> str:
         """Name all that shapes the code and is no attribute above, such as a library's version."""

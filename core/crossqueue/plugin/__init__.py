@@ -35,7 +35,7 @@ from crossqueue.plugin.drivers import (
     check_local_bytes,
 )
 from crossqueue.plugin.hookspecs import API_VERSION, BackendInfo, Handle, InteropHandles, hookimpl
-from crossqueue.plugin.native import RAN_INLINE, NativeCalls
+from crossqueue.plugin.native import RAN_INLINE, Call, NativeCalls, Operand
 
 __all__ = [
     "API_VERSION",
@@ -44,6 +44,7 @@ __all__ = [
     "BackendInfo",
     "BackendMismatchError",
     "BackendUnavailableError",
+    "Call",
     "Code",
     "CompileError",
     "CompiledKernel",
@@ -62,6 +63,7 @@ __all__ = [
     "Location",
     "MemoryKind",
     "NativeCalls",
+    "Operand",
     "OutOfMemoryError",
     "Parameter",
     "PlatformDriver",

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
@@ -28,7 +28,10 @@ MemoryKind: TypeAlias = Literal["device", "host", "shared", "pageable"]
 
 
 class Location(NamedTuple):
-    """A place in memory: an allocation's handle, and an offset in bytes."""
+    """A place in memory: the address of an allocation, which is its handle, and an offset in bytes.
+
+    Opaque handles do not work, since a kernel gets a view as an address alone.
+    """
 
     handle: int
     offset: int
@@ -36,7 +39,7 @@ class Location(NamedTuple):
 
     @property
     def address(self) -> int:
-        """The pointer, on a backend whose handles are pointers."""
+        """The handle plus the offset."""
         return self.handle + self.offset
 
 
@@ -72,7 +75,7 @@ class DeviceInfo:
     """What `Device` shows of a device."""
 
     name: str
-    type: Literal["cpu", "gpu"]
+    type: Literal["cpu", "gpu", "accelerator"]
     uuid: str
     compute_units: int
     memory_bytes: int
@@ -85,6 +88,10 @@ class DeviceInfo:
     """DLPack's device type and id for its device memory."""
     dlpack_kinds: tuple[tuple[MemoryKind, int], ...] = ()
     """DLPack's device types for its host and shared memory, where it has types for them."""
+    fill_widths: tuple[int, ...] = (1, 2, 4)
+    """The bytes of the patterns that `QueueDriver.fill` takes, 1 among them. Kernels do others."""
+    kinds_without_atomics: frozenset[MemoryKind] = frozenset()
+    """The core refuses a launch that would use atomics on memory of these kinds."""
 
 
 class Resource:
@@ -109,6 +116,10 @@ class PlatformDriver(ABC):
     @abstractmethod
     def devices(self) -> Sequence[DeviceDriver]:
         """List the devices, in the vendor's order. The core asks once."""
+
+    def unusable(self) -> Mapping[str, str]:
+        """Give the devices that `devices` leaves out, by name, each with the reason."""
+        return {}
 
     def create_context(self, devices: Sequence[DeviceDriver]) -> Sequence[ContextDriver]:
         """Make a context over some devices, and give a driver for each, in their order.
@@ -161,18 +172,30 @@ class ContextDriver(Resource, ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int, kind: MemoryKind) -> int:
-        """Allocate memory aligned to 64 bytes or more, and give its handle.
+        """Allocate memory aligned to 64 bytes or more, and give its address, which is its handle.
 
-        The handles of host and shared memory are pointers that the host can follow.
+        The host can follow the addresses of host and shared memory.
         """
 
     @abstractmethod
     def free(self, handle: int, kind: MemoryKind) -> None:
         """Free memory, which no command uses."""
 
+    def check_foreign(self, address: int, nbytes: int) -> bool:
+        """Raise `ArgumentError` unless the device reaches memory that DLPack says is on it.
+
+        DLPack names no context, and no copy of a driver. The core asks before a command uses
+        another library's array. After True, it asks no more about arrays of that library's type.
+        """
+        return True
+
     @abstractmethod
     def create_queue(self) -> QueueDriver:
         """Make an in-order queue."""
+
+    def create_timed_queue(self) -> QueueDriver:
+        """Make one that will be given timing events, if that takes another kind of queue."""
+        return self.create_queue()
 
     @abstractmethod
     def create_event(self, timing: bool) -> EventDriver:
@@ -195,6 +218,8 @@ class QueueDriver(Resource, ABC):
     """C functions for the core's launch path to call in place of these methods."""
     thread_bound: bool = False
     """The handle names another queue on each thread."""
+    keeps_time: bool = True
+    """It takes timing events, if its device has the feature "profiling"."""
 
     @property
     def dlpack_stream(self) -> int | None:
@@ -212,13 +237,14 @@ class QueueDriver(Resource, ABC):
 
     @abstractmethod
     def fill(self, destination: Location, pattern: bytes, count: int) -> None:
-        """Repeat a pattern of 1, 2 or 4 bytes."""
+        """Repeat a pattern, whose length is one of `DeviceInfo.fill_widths`."""
 
     @abstractmethod
     def record(self, event: EventDriver) -> None:
         """Have an event end when all that is enqueued so far has ended.
 
         The core records an event again only after it has ended, and all waits for it have too.
+        Where the driver makes a native event with each command, this gives `event` a new `handle`.
         """
 
     @abstractmethod
@@ -228,6 +254,9 @@ class QueueDriver(Resource, ABC):
     def can_wait_for(self, context: ContextDriver) -> bool:
         """Say whether `wait_for` takes the events of a context of this backend."""
         return context.handle == self.context.handle
+
+    def expose(self) -> None:
+        """Hear that others may enqueue from now on. The core then reads `native_calls` again."""
 
     def is_capturing(self) -> bool:
         """Say whether commands now go into somebody's graph, and do not run."""
@@ -289,6 +318,8 @@ class KernelDriver(Resource):
     """A native kernel's signature, where the driver tells it."""
     max_group_size: int | None = None
     """A limit below the device's, where this kernel has one."""
+    holds_arguments: bool = False
+    """Its arguments are set before a launch, for all queues. The core then makes one at a time."""
 
     def derive(self, slots: bytes) -> bytes:
         """Give the bytes that follow all a launch's slots, given those of its range and arguments.

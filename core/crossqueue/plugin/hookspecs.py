@@ -55,6 +55,10 @@ class BackendInfo:
     """A method by which others' objects give `(0, handle)` for a queue, and ours do too."""
     array_protocol: str | None = None
     """An attribute that describes device memory in the format of the CUDA array interface."""
+    handle_attributes: tuple[str, ...] = ()
+    """Where the objects of the driver's usual Python binding keep the handles that they own."""
+    generic: bool = False
+    """It drives many vendors' devices, so their own backends go first in the default choice."""
     lacks: frozenset[str] = frozenset()
     """Features whose conformance tests are to be reported as declared gaps."""
 
@@ -97,7 +101,7 @@ def get_target(arch: str | None) -> Target:
 
 @_hookspec
 def make_platform(handle: Handle) -> PlatformDriver:
-    """Give the platform with this handle. The core asks only for one that is not listed."""
+    """Give the platform with this handle. The core maps it to the listed one, if there is one."""
     raise NotImplementedError
 
 

@@ -65,7 +65,7 @@ from crossqueue.language.tiles import TileRange
 from crossqueue.language.launching import (
     MAX_RESULT_LENGTH, MAX_RESULTS, OPERATIONS, SEARCHES, NDRange, Reduction, axes_of, held_number,
     identity_slots)
-from crossqueue.plugin.drivers import Launch, Location, Parameter
+from crossqueue.plugin.drivers import Launch, Location, Parameter, QueueDriver
 
 cnp.import_array()
 

@@ -18,7 +18,6 @@ from crossqueue.compiler.frontend import kinds
 from crossqueue.compiler.frontend.diagnostics import Refusal
 from crossqueue.compiler.frontend.kinds import Kind
 from crossqueue.compiler.frontend.values import Literal, constant, identity
-from crossqueue.compiler.signature import MAX_SLOTS
 
 
 class Changing(Literal):
@@ -47,12 +46,12 @@ class Changing(Literal):
 class Hiding:
     """One kernel's hidden arguments. Once it is compiled, this is its `compiled.Hidden`."""
 
-    def __init__(self, changing: Collection[tuple[int, str]], first_slot: int) -> None:
+    def __init__(self, changing: Collection[tuple[int, str]], free_slots: range) -> None:
         self.sources: tuple[Guard, ...] = ()
         self.first_slots: tuple[int, ...] = ()
         self.pins: dict[int, Any] = {}
         self._changing = changing
-        self._first_slot = first_slot
+        self._free_slots = free_slots
         self._steps: list[tuple[Kind, Callable[..., Any] | None, tuple[Literal, ...]]] = []
         self._made: dict[Hashable, Changing] = {}
         self._slots: dict[tuple[int, ir.Type, int], ir.Slot] = {}
@@ -89,11 +88,11 @@ class Hiding:
         """Give the slots of a number's parts, or None if it has to be compiled in."""
         keys = [(number.step, type, part) for part in range(1 + number.kind.is_complex)]
         if keys[0] not in self._slots:
-            is_full = self._first_slot + len(self._slots) + len(keys) > MAX_SLOTS
+            is_full = len(self._slots) + len(keys) > len(self._free_slots)
             if is_full or not fits_a_slot(number.present):
                 return None
             for key in keys:
-                self._slots[key] = ir.Slot(type, self._first_slot + len(self._slots))
+                self._slots[key] = ir.Slot(type, self._free_slots[len(self._slots)])
                 self.first_slots += (_bits(number.present, *key[1:]),)
         return [self._slots[key] for key in keys]
 

@@ -183,7 +183,7 @@ class Unit(IrBuilder):
         """What stands for each list and NumPy array that was compiled in, by its id."""
         self.allowed: ir.Freedom = "fast" if options.fastmath else ""
         self.slots = signature.ndim + sum(map(slot_count, signature.arguments))
-        self.hiding = Hiding(changing, self.slots)
+        self.hiding = Hiding(changing, range(self.slots, target.max_slots))
         self.frames: list[CallFrame] = []
         self.frame: CallFrame
         self.depth = 0

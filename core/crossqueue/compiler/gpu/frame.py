@@ -169,6 +169,10 @@ class Frame:
 
     # Parameters and the thread's place
 
+    @property
+    def pointers(self) -> tuple[int, ...]:
+        return tuple(sorted(self._addresses))
+
     def address(self, slot: int) -> Pointer:
         return Pointer(f"%slot{slot}", self.dialect.global_space)
 

@@ -50,7 +50,7 @@ def lower(dialect: Dialect, function: ir.Function, survey: GpuFacts) -> tuple[st
     geometry = replace(frame.geometry, local_bytes=frame.local_bytes * frame.asks_for_local_memory)
     resources = Resources(local_bytes=frame.local_bytes)
     code = Code(b"", frame.entry, geometry, walk.reductions.scratch_bytes, resources=resources)
-    return frame.finish(), code
+    return frame.finish(), replace(code, pointers=frame.pointers)
 
 
 def _geometry(

@@ -77,6 +77,7 @@ class SpirvTarget(GpuTarget):
         max_group_size: int = 256,
         max_local_bytes: int = 32 * 1024,
         max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535),
+        max_argument_bytes: int | None = None,
         intel_subgroup_size: int | None = None,
     ) -> None:
         if intel_subgroup_size not in (None, 8, 16, 32):
@@ -88,6 +89,7 @@ class SpirvTarget(GpuTarget):
         self.fp64 = fp64
         self.max_group_size = max_group_size
         self.max_local_bytes = max_local_bytes
+        self.max_argument_bytes = max_argument_bytes
         x, y, z = (min(count, 2**31 - 1) for count in max_grid)
         self.max_grid = (x, y, z)
         # Intel's GPUs count a grid's work-items along an axis in 32 bits.

@@ -9,7 +9,7 @@ from crossqueue.runtime import _native
 from crossqueue.runtime._native import Mode, Use, View
 from crossqueue.runtime.commands import transfers
 from crossqueue.runtime.resources.device_context import DLPACK_CPU, DeviceContext, on_host
-from crossqueue.runtime.resources.native_queue import native_for_stream, service
+from crossqueue.runtime.resources.native_queue import names_streams, native_for_stream
 from crossqueue.runtime.resources.pool import note_export
 from crossqueue.runtime.resources.timeline import Timeline
 from crossqueue.runtime.scheduling import scopes, waiting
@@ -55,7 +55,7 @@ def to_dlpack(
     if copies:
         wait_for_array(view)
         view = transfers.duplicate(view, to_host=device == _HOST)
-    elif stream != _UNORDERED and device != _HOST and context and _names_streams(context):
+    elif stream != _UNORDERED and device != _HOST and context and names_streams(context):
         _order(view, context, stream)
     elif stream != _UNORDERED:
         share_with_host(view, is_loan=True)
@@ -116,10 +116,6 @@ def wait_for_last_owner(view: View) -> None:
     """An export with no order of its own must still not meet a dropped array's commands."""
     for submission in _native.accesses.hazards(Use(view, Mode.READ)).unrelated:
         waiting.wait(submission)
-
-
-def _names_streams(context: DeviceContext) -> bool:
-    return context.streams and service(context).driver.dlpack_stream is not None
 
 
 def _order(view: View, context: DeviceContext, stream: Any) -> None:

@@ -74,7 +74,7 @@ class Device:
 
     @property
     def type(self) -> str:
-        """Either "cpu" or "gpu"."""
+        """One of "cpu", "gpu" and "accelerator"."""
         return self._record.info.type
 
     @property

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import struct
+import threading
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +21,7 @@ from crossqueue.errors import (
 )
 from crossqueue.language.launching import NDRange, as_int, extents
 from crossqueue.plugin.drivers import KernelDriver, Launch, Parameter, ProgramDriver
-from crossqueue.runtime._native import View
+from crossqueue.runtime._native import HeldArguments, View
 from crossqueue.runtime.api.platform import Context
 from crossqueue.runtime.commands.plan import (
     Command,
@@ -30,12 +33,16 @@ from crossqueue.runtime.commands.plan import (
 )
 from crossqueue.runtime.resources import foreign
 from crossqueue.runtime.resources.device_context import DeviceContext
-from crossqueue.runtime.resources.native_queue import Call, NativeQueue
+from crossqueue.runtime.resources.native_queue import NativeQueue
 from crossqueue.runtime.support.ownership import Key, OwnedHandle
 
 _GROUP_SIZE = 256
 _POINTER_BYTES = 8
 _FLOAT_FORMATS = {2: "e", 4: "f", 8: "d"}
+
+_held: weakref.WeakValueDictionary[Key, HeldArguments] = weakref.WeakValueDictionary()
+"""By handle, since several objects may wrap one kernel."""
+_holding = threading.Lock()
 
 
 class _NoSuchKernelError(ArgumentError, KeyError):
@@ -211,8 +218,16 @@ class NativeLaunch(Command):
         driver, launch = self._function.driver, self._launch
         if not math.prod(launch.size):
             return Plan(self.name)
-        calls: list[Call] = [lambda native: native.driver.launch(driver, launch)]
-        return Plan(self.name, calls, resources=[self.kernel])
+        turn: AbstractContextManager[None] = nullcontext()
+        if driver.holds_arguments:
+            with _holding:
+                turn = _held.setdefault(_key(self._function), HeldArguments())
+
+        def call(native: NativeQueue) -> None:
+            with turn:
+                native.driver.launch(driver, launch)
+
+        return Plan(self.name, [call], resources=[self.kernel])
 
     def __str__(self) -> str:
         arrays = ", ".join(described(*access) for access in self.accesses)

@@ -69,9 +69,8 @@ class Queue(Submitter):
         device_context = context._device_context(chosen)
         if profiling:
             device_context.require("profiling", "profiling clock")
-        self._set_up(
-            native_queue.create(device_context), context, async_handler, in_order, profiling
-        )
+        native = native_queue.create(device_context, timed=bool(profiling))
+        self._set_up(native, context, async_handler, in_order, profiling)
 
     def _set_up(
         self,
@@ -290,7 +289,7 @@ def _find_queue(array: object) -> tuple[Queue, bool]:
         return chosen_device(Backend.HOST).default_queue, True
     context = foreign.home_of(view)
     if storage.stream is not None:
-        native = native_queue.native_for_stream(context, storage.stream)
+        native = foreign.producer_of(view)
         lasting = native_queue.is_lasting(native) and not native.thread
         return queue_over(native, context_of(native.context), None), lasting
     if context.is_default:

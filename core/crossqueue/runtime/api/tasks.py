@@ -99,9 +99,10 @@ class InteropHandle:
         return self._native_queue
 
     def _handles(self) -> InteropHandles:
-        driver = self._open_queue().driver
+        native = self._open_queue()
+        native.lend()
         handles: InteropHandles = self._device_context.device.plugin.call(
-            "make_interop_handle", queue=driver
+            "make_interop_handle", queue=native.driver
         )
         return handles
 

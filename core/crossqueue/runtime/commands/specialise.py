@@ -47,6 +47,8 @@ class Loaded:
 
     def __init__(self, context: DeviceContext, compiled: CompiledKernel) -> None:
         program, self.driver = context.driver.load(compiled)
+        pointers = compiled.code.pointers or ()
+        self.held = _native.HeldArguments(pointers) if self.driver.holds_arguments else None
         backend = context.device.backend
         key = Key(backend, "program", program.handle)
         module = OwnedHandle(key, program.release, parent=context.handle)
@@ -148,7 +150,7 @@ class Packer(_native.PackerBase):
             context = self._device_context
             context.check()
             signature, target = signature_of(packed, constants), context.device.target
-            others = _still_current(kernel, key)
+            others, info = _still_current(kernel, key), context.device.info
             misses = sum(_is_alike(code, slots) for code in others)
             is_particular = misses < _PARTICULAR_VARIANTS
             with trace.span(f"compile {kernel.name}", "compile", device=context.device.selector):
@@ -165,6 +167,7 @@ class Packer(_native.PackerBase):
                         target.interprets,
                         reports.is_brief(compiled, context),
                         is_particular,
+                        compiled.atomics if info.kinds_without_atomics else frozenset(),
                     )
                     cache.keep(kernel, key, (*others[1 - _MAX_VARIANTS :], code))
         return code
@@ -183,6 +186,15 @@ class Packer(_native.PackerBase):
         if isinstance(source, View) and source._is_snapshot:
             return ArgumentError(f"it is written, but is {SNAPSHOT}")
         return ArgumentError("it is written, but the array is read-only: pass a writable copy")
+
+    def _refuse_atomics(self, kind: str) -> ArgumentError | None:
+        device = self._device_context.device
+        if kind not in device.info.kinds_without_atomics:
+            return None
+        return ArgumentError(
+            f"the kernel uses atomics on it, which {device.selector} cannot do in {kind} memory: "
+            "use an array in device memory"
+        )
 
     def _blame(
         self,

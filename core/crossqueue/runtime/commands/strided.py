@@ -173,7 +173,8 @@ def fill(context: DeviceContext, destination: View, element: bytes) -> Plan:
         return Plan("fill")
     view, _ = _native.simplified(destination, destination)
     start = location(view, context)
-    if not hides_fields(view) and (width := _native.fill_width(view, start.address, element)):
+    width = 0 if hides_fields(view) else _native.fill_width(context, view, start.address, element)
+    if width:
         return Plan("fill", [FillCall(start, element[:width], view.nbytes // width)])
     if view.dtype.names is not None:
         return _fill_records(context, view, element)

@@ -13,8 +13,8 @@ from collections.abc import Collection, Iterable, Sequence
 from crossqueue.runtime._native import Formula
 from crossqueue.runtime.fusion.nodes import Access, Inlined, Node, Reduction, Region, seen_through
 
-MAX_SLOTS = 200
-"""Of a launch's 256. Its size takes some of the rest, and so do a reduction's own arguments."""
+SPARE_SLOTS = 56
+"""Of a launch's slots, those for its size, its report and a reduction's own arguments."""
 MAX_COST = 2000
 """The CPU's compiler gives up on vectors at a few times this."""
 CHEAP = 2
@@ -25,8 +25,9 @@ _MAX_COPIES = 4
 class Group:
     """The commands of one kernel, each with its number in the batch. A reduction is the last."""
 
-    def __init__(self, shape: tuple[int, ...], *, is_closed: bool = False) -> None:
+    def __init__(self, shape: tuple[int, ...], max_slots: int, *, is_closed: bool = False) -> None:
         self.shape = shape
+        self.max_slots = max_slots
         self.members: list[tuple[int, Node]] = []
         self.registers: set[Region] = set()
         self.accesses: defaultdict[int, set[Access]] = defaultdict(set)
@@ -65,7 +66,7 @@ class Group:
         rank = 3 if folds else 1  # A reduction may split an axis.
         slots = sum(1 + 2 * max(len(region.shape), rank) for region in regions)
         slots += sum(2 * node.operands.count(None) for node in everyone)
-        return slots <= MAX_SLOTS and sum(work.cost for work in works) <= MAX_COST
+        return slots <= self.max_slots and sum(work.cost for work in works) <= MAX_COST
 
     def defines(self, region: Region) -> bool:
         """Say whether no formula reads a region before it has a value, as it may an empty array."""
@@ -79,7 +80,9 @@ class Group:
             self.accesses[access.region.memory].add(access)
 
 
-def grouped(nodes: Sequence[Node], dropped: Collection[int], alone: Collection[int]) -> list[Group]:
+def grouped(
+    nodes: Sequence[Node], dropped: Collection[int], alone: Collection[int], max_slots: int
+) -> list[Group]:
     """Give the kernels in their order. Nobody holds the `dropped` memories, which do not yet exist.
 
     The commands numbered in `alone` fuse with none.
@@ -92,7 +95,7 @@ def grouped(nodes: Sequence[Node], dropped: Collection[int], alone: Collection[i
             readers = [(group, x) for group in groups for x in group.accesses.get(memory, ())]
             if not readers or (writes[memory] == 1 and _inline(number, node, readers, groups)):
                 continue
-        _place(number, node, groups, is_alone=number in alone)
+        _place(number, node, groups, max_slots, is_alone=number in alone)
     for memory in dropped:
         users = [(group, x) for group in groups for x in group.accesses.get(memory, ())]
         places = {(group, x.region) for group, x in users}
@@ -103,13 +106,13 @@ def grouped(nodes: Sequence[Node], dropped: Collection[int], alone: Collection[i
     return groups
 
 
-def _place(number: int, node: Node, groups: list[Group], *, is_alone: bool) -> None:
+def _place(number: int, node: Node, groups: list[Group], max_slots: int, *, is_alone: bool) -> None:
     accesses = node.accesses()
     bound = next((n for n, group in enumerate(groups) if group.clashes(accesses)), len(groups))
     others = () if is_alone or isinstance(node.work, Reduction) else reversed(groups[: bound + 1])
     group = next((group for group in others if group.admits([node], accesses)), None)
     if group is None:
-        groups.insert(bound, group := Group(node.shape, is_closed=is_alone))
+        groups.insert(bound, group := Group(node.shape, max_slots, is_closed=is_alone))
     group.prepend(number, node, accesses)
 
 

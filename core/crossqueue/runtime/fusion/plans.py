@@ -8,7 +8,7 @@ from typing import Any
 
 from crossqueue.runtime import _native
 from crossqueue.runtime.fusion import rows
-from crossqueue.runtime.fusion.grouping import grouped
+from crossqueue.runtime.fusion.grouping import SPARE_SLOTS, grouped
 from crossqueue.runtime.fusion.nodes import Node, Region, unrolled
 from crossqueue.runtime.fusion.steps import Step, step_of
 from crossqueue.runtime.resources.inventory import DeviceRecord
@@ -42,7 +42,8 @@ def _steps(
 ) -> list[Step]:
     steps: list[Step] = []
     used: set[int] = set()
-    groups, lanes = grouped(nodes, dropped, alone), rows.lanes_of(device)
+    groups = grouped(nodes, dropped, alone, device.target.max_slots - SPARE_SLOTS)
+    lanes = rows.lanes_of(device)
     for run in reversed(rows.runs_of(groups, lanes)):
         if lanes and len(run) > 1:
             step = rows.step_of(run, groups, dropped, lanes)

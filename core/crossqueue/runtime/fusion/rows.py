@@ -17,7 +17,7 @@ from crossqueue.runtime import _native
 from crossqueue.runtime._native import Formula
 from crossqueue.runtime.commands.strided import unravelled
 from crossqueue.runtime.fusion.generation import Writer
-from crossqueue.runtime.fusion.grouping import MAX_SLOTS, Group
+from crossqueue.runtime.fusion.grouping import Group
 from crossqueue.runtime.fusion.nodes import Inlined, Node, Reduction, Region
 from crossqueue.runtime.fusion.steps import Draft, Member, Step
 from crossqueue.runtime.resources.inventory import DeviceRecord
@@ -92,7 +92,7 @@ def _can_share(run: Sequence[Group], lanes: Lanes) -> bool:
         all(abs(x.strides[-1]) == min(filter(None, map(abs, x.strides))) for x in lines)
         and depth * max(sum(max(x.dtype.itemsize, 4) for x in lines), 8) <= _MAX_BYTES
         and depth * sum(node.work.cost for node in nodes) <= _MAX_COST
-        and slots <= MAX_SLOTS
+        and slots <= last.max_slots
     )
 
 

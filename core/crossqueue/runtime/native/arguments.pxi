@@ -1,7 +1,6 @@
 # A launch's arguments as slots (see `compiler.signature`), and as the key of its specialisation.
 
 cdef enum:
-    MAX_SLOTS = 256
     MAX_ARGUMENTS = 256
     MAX_DEPTH = 8
     MAX_UPLOADED = 16   # elements of an array that is copied to a device that cannot reach it
@@ -367,7 +366,8 @@ cdef int pack_memory(
                 reference, role)
     elif not isinstance(value, View) and (producer := producer_of(value)) is not None:
         producer.read(value, &tensor)
-        if tensor.device.type == context.dlpack_type and tensor.device.id == context.dlpack_id:
+        if tensor.device.type == context.dlpack_type and tensor.device.id == context.dlpack_id and (
+                context.trusted is None or type(value) in context.trusted):
             packed.plain = False
             reference.producer = <PyObject *>producer
             if packed.producer != reference.producer:
@@ -460,7 +460,8 @@ cdef inline bint surely_reaches(DeviceContextBase context, Storage storage) exce
         return False
     if storage.device is None:
         return context.pageable
-    return storage.device[0] == context.dlpack_type and storage.device[1] == context.dlpack_id
+    return storage.device[0] == context.dlpack_type and storage.device[1] == context.dlpack_id and (
+        context.trusted is None or storage.checked_in == context.number)
 
 
 cdef int pack_value(

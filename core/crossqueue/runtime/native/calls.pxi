@@ -1,30 +1,40 @@
-# The C functions that a plugin offers in `NativeCalls`.
+# Makes the C calls that a plugin describes in `NativeCalls`.
 
-ctypedef int (*launch_function)(
-    void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-    void *, void **, void **) noexcept nogil
-ctypedef int (*copy_function)(uintptr_t, uintptr_t, size_t, void *) noexcept nogil
-ctypedef int (*fill8_function)(uintptr_t, uint8_t, size_t, void *) noexcept nogil
-ctypedef int (*fill16_function)(uintptr_t, uint16_t, size_t, void *) noexcept nogil
-ctypedef int (*fill32_function)(uintptr_t, uint32_t, size_t, void *) noexcept nogil
-ctypedef int (*wait_for_function)(void *, void *, unsigned) noexcept nogil
-ctypedef int (*record_function)(void *, void *) noexcept nogil
-ctypedef int (*query_function)(void *) noexcept nogil
+cdef enum:
+    MAX_SLOTS = 256     # see `compiler.signature`
+
+# `Operand`, with 0 for a constant.
+cdef enum:
+    OP_NONE, OP_QUEUE, OP_KERNEL, OP_GRID_X, OP_GRID_Y, OP_GRID_Z, OP_BLOCK_X, OP_BLOCK_Y
+    OP_BLOCK_Z, OP_LOCAL_BYTES, OP_GRID, OP_LOCAL_SIZES, OP_GLOBAL_SIZES, OP_SLOTS, OP_BYTES
+    OP_EXTRA, OP_INDEX, OP_VALUE, OP_VALUE_AT, OP_DESTINATION, OP_SOURCE, OP_COUNT, OP_EVENT
+    OP_EVENT_AT, OP_STATE_AT, OPERANDS
+
+# On Linux, each integer or pointer takes a register or 8 bytes of the stack, and the caller cleans
+# up. So any function of up to twelve of them can be called as this type.
+ctypedef int (*any_function)(
+    uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t,
+    uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t) noexcept nogil
 ctypedef int (*wait_function)(void *, int64_t) noexcept nogil
 ctypedef int (*capturing_function)(void *, int *) noexcept nogil
 ctypedef int (*exchange_function)(int *) noexcept nogil
 ctypedef int (*get_function)(uintptr_t *) noexcept nogil
 ctypedef int (*set_function)(uintptr_t) noexcept nogil
 
+cdef struct Step:
+    any_function function   # null after the last
+    uintptr_t constants[12]
+    uint8_t operands[12]
+
 cdef struct Calls:
-    launch_function launch
-    copy_function copy
-    fill8_function fill8
-    fill16_function fill16
-    fill32_function fill32
-    wait_for_function wait_for
-    record_function record
-    query_function query
+    Step *launch
+    Step *set_value
+    Step *set_pointer
+    Step *copy
+    Step *fills[5]          # by the pattern's bytes
+    Step *record
+    Step *wait_for
+    Step *query
     wait_function wait
     capturing_function is_capturing
     exchange_function exchange_mode
@@ -33,7 +43,57 @@ cdef struct Calls:
     set_function set_current
     uintptr_t current
     uintptr_t launch_end
+    int64_t spin_ns
     int not_ready
+    bint may_block
+
+
+cdef Step *steps_of(dict steps, str name) except? NULL:
+    return <Step *><char *><bytes>steps[name] if name in steps else NULL
+
+
+cdef int read_calls(Calls *calls, described, bint pageable) except -1:
+    """Fill in `calls`, which borrows from a `NativeCalls`."""
+    cdef dict steps = described._steps
+    calls.launch = steps_of(steps, "launch")
+    calls.set_value = steps_of(steps, "set_value")
+    calls.set_pointer = steps_of(steps, "set_pointer")
+    calls.copy = steps_of(steps, "copy")
+    calls.fills[1] = steps_of(steps, "fill8")
+    calls.fills[2] = steps_of(steps, "fill16")
+    calls.fills[4] = steps_of(steps, "fill32")
+    calls.record = steps_of(steps, "record")
+    calls.wait_for = steps_of(steps, "wait_for")
+    calls.query = steps_of(steps, "query")
+    calls.wait = <wait_function><uintptr_t>described.wait
+    calls.is_capturing = <capturing_function><uintptr_t>described.is_capturing
+    calls.exchange_mode = <exchange_function><uintptr_t>described.exchange_mode
+    calls.relaxed_mode = described.relaxed_mode
+    calls.get_current = <get_function><uintptr_t>described.get_current
+    calls.set_current = <set_function><uintptr_t>described.set_current
+    calls.current = described.current
+    calls.launch_end = described.launch_end
+    calls.spin_ns = described.spin_ns
+    calls.not_ready = described.not_ready
+    calls.may_block = described.may_block or not pageable
+    return 0
+
+
+cdef inline uintptr_t argument(Step *step, uintptr_t *operands, int index) noexcept nogil:
+    return step.constants[index] + operands[step.operands[index]]
+
+
+cdef int run_steps(Step *step, uintptr_t *operands) noexcept nogil:
+    cdef int status = 0
+    operands[<int>OP_NONE] = 0
+    while status == 0 and step.function != NULL:
+        status = step.function(
+            argument(step, operands, 0), argument(step, operands, 1), argument(step, operands, 2),
+            argument(step, operands, 3), argument(step, operands, 4), argument(step, operands, 5),
+            argument(step, operands, 6), argument(step, operands, 7), argument(step, operands, 8),
+            argument(step, operands, 9), argument(step, operands, 10), argument(step, operands, 11))
+        step += 1
+    return status
 
 
 cdef inline int enter_context(Calls *calls, uintptr_t *earlier) noexcept nogil:
@@ -52,6 +112,35 @@ cdef inline int leave_context(Calls *calls, uintptr_t earlier, int status) noexc
     return status or restored
 
 
+cdef inline int run_in_context(Calls *calls, Step *steps, uintptr_t *operands) noexcept nogil:
+    cdef uintptr_t earlier
+    cdef int status = enter_context(calls, &earlier)
+    return status or leave_context(calls, earlier, run_steps(steps, operands))
+
+
+cdef inline int run_on_queue(Calls *calls, Step *steps, void *queue, uintptr_t *operands) noexcept:
+    operands[<int>OP_QUEUE] = <uintptr_t>queue
+    if not calls.may_block:
+        return run_in_context(calls, steps, operands)
+    with nogil:     # A GPU's call blocks while its queue is full.
+        return run_in_context(calls, steps, operands)
+
+
+cdef inline int run_with_event(Calls *calls, Step *steps, void *queue, void *event) noexcept:
+    cdef uintptr_t[<int>OPERANDS] operands
+    operands[<int>OP_EVENT], operands[<int>OP_EVENT_AT] = <uintptr_t>event, <uintptr_t>&event
+    return run_on_queue(calls, steps, queue, operands)
+
+
+cdef inline int query_event(Calls *calls, void *event) noexcept nogil:
+    cdef uintptr_t[<int>OPERANDS] operands
+    cdef int state = 0
+    operands[<int>OP_EVENT], operands[<int>OP_EVENT_AT] = <uintptr_t>event, <uintptr_t>&event
+    operands[<int>OP_STATE_AT] = <uintptr_t>&state
+    cdef int status = run_steps(calls.query, operands)
+    return status or (calls.not_ready if state > 0 else state)
+
+
 cdef inline int64_t now_ns() noexcept nogil:
     cdef timespec clock
     clock_gettime(CLOCK_MONOTONIC, &clock)
@@ -65,7 +154,7 @@ cdef bint _few_processors = len(os.sched_getaffinity(0)) <= 4
 
 cdef int poll_event(Calls *calls, void *event, int64_t timeout, int64_t spin) noexcept nogil:
     """A vendor's own blocking wait cannot be interrupted, so spin, and then sleep in snatches."""
-    cdef int status = calls.query(event)
+    cdef int status = query_event(calls, event)
     if status != calls.not_ready or timeout == 0:
         return status
     if calls.wait != NULL:
@@ -74,11 +163,61 @@ cdef int poll_event(Calls *calls, void *event, int64_t timeout, int64_t spin) no
     cdef timespec pause
     pause.tv_sec = 0
     while status == calls.not_ready and waited < timeout:
-        if waited > spin:
+        if waited > min(spin, calls.spin_ns):
             pause.tv_nsec = min(max(waited >> 6, 10_000), 500_000)
             nanosleep(&pause, NULL)
         elif waited > 20_000 and _few_processors:
             sched_yield()
-        status = calls.query(event)
+        status = query_event(calls, event)
         waited = now_ns() - start
     return status
+
+
+@cython.final
+cdef class HeldArguments:
+    """What a native kernel holds between launches. One thread at a time sets and launches it.
+
+    As a context manager, it is taken for a launch by the driver's own method.
+    """
+
+    cdef PyThread_type_lock lock
+    cdef int known                          # how many of `values` the kernel holds
+    cdef uint64_t[MAX_SLOTS + 3] values
+    cdef uint8_t[MAX_SLOTS + 3] is_pointer
+    cdef object __weakref__
+
+    def __cinit__(self, pointers=()):
+        self.lock = PyThread_allocate_lock()
+        for slot in pointers:
+            self.is_pointer[<int>slot] = True
+
+    def __dealloc__(self):
+        PyThread_free_lock(self.lock)
+
+    def __enter__(self):
+        with nogil:
+            PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        self.known = 0
+
+    def __exit__(self, *failure):
+        PyThread_release_lock(self.lock)
+
+    cdef int launch(self, Calls *calls, uintptr_t *operands, int count) noexcept nogil:
+        cdef uint64_t *slots = <uint64_t *>operands[<int>OP_SLOTS]
+        cdef uintptr_t earlier
+        cdef int index, status = enter_context(calls, &earlier)
+        if status != 0:
+            return status
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        for index in range(count if calls.set_value != NULL else 0):
+            if self.is_pointer[index] or index >= self.known or self.values[index] != slots[index]:
+                self.values[index] = operands[<int>OP_VALUE] = slots[index]
+                operands[<int>OP_INDEX], operands[<int>OP_VALUE_AT] = index, <uintptr_t>&slots[index]
+                status = run_steps(
+                    calls.set_pointer if self.is_pointer[index] else calls.set_value, operands)
+                if status != 0:
+                    break
+        self.known = count if status == 0 and calls.set_value != NULL else 0
+        status = status or run_steps(calls.launch, operands)
+        PyThread_release_lock(self.lock)
+        return leave_context(calls, earlier, status)

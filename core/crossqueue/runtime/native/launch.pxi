@@ -14,6 +14,8 @@ cdef class Specialisation:
     cdef public object fusible      # what fusion has learnt of it
     cdef readonly object loaded     # keeps the program alive, and has the kernel's `driver`
     cdef void *function
+    cdef HeldArguments held         # where the native kernel holds its arguments
+    cdef frozenset atomics          # the slots of those arrays whose kind of memory must be checked
     cdef bytes key                  # set once it has been its kernel's `latest`
     cdef tuple guards
     cdef tuple limits
@@ -44,11 +46,12 @@ cdef class Specialisation:
     cdef uint8_t[MAX_SLOTS] cut_to  # that element's bytes, where it `cuts`
 
     def __init__(self, compiled, loaded, dict reductions, bint interpreted, bint is_brief,
-                 bint is_particular):
+                 bint is_particular, frozenset atomics):
         geometry = compiled.code.geometry
         self.compiled = compiled
         self.loaded = loaded
         self.function = <void *><uintptr_t>loaded.driver.handle
+        self.held, self.atomics = loaded.held, atomics or None
         self.guards = tuple([tuple(guard) for guard in compiled.guards])
         self.limits = compiled.limits
         memset(self.modes, READ, MAX_SLOTS)
@@ -210,6 +213,19 @@ cdef void cut_ranges(Packed *packed, Specialisation code) noexcept:
             reference.high = reference.address + code.cut_to[reference.slot]
 
 
+cdef int check_atomics(Packed *packed, PackerBase packer, kernel, frozenset slots) except -1:
+    cdef Reference *reference
+    cdef Storage storage
+    for index in range(packed.reference_count):
+        reference = &packed.references[index]
+        storage = (<View>reference.source).storage if reference.is_view else None
+        if storage is not None and storage.kind != "device" and reference.slot in slots:
+            if (error := packer._refuse_atomics(storage.kind)) is not None:
+                raise packer._blame(
+                    error, kernel, packed.ndim, reference.argument, <object>packed.binding)
+    return 0
+
+
 cdef Specialisation specialise(
     Packed *packed, PackerBase packer, kernel, list constants, Specialisation code
 ):
@@ -240,6 +256,8 @@ cdef Specialisation specialise(
             error = packer._refuse_write(<object>reference.source)
             raise packer._blame(
                 error, kernel, packed.ndim, reference.argument, <object>packed.binding)
+    if code.atomics is not None:
+        check_atomics(packed, packer, kernel, code.atomics)
     if code.cuts:
         cut_ranges(packed, code)
     for limit in code.limits:
@@ -249,24 +267,6 @@ cdef Specialisation specialise(
                 f"argument {limit.parameter!r} of kernel {kernel.name} is used as {limit.dtype}, "
                 f"which cannot hold {value}: pass a NumPy scalar of a wider type")
     return code
-
-
-cdef inline int call_launch(
-    TimelineBase native, void *function, Shape *shape, uint64_t *slots, size_t nbytes
-) noexcept nogil:
-    cdef uintptr_t earlier
-    cdef void *extra[5]
-    extra[0], extra[1] = <void *>1, slots
-    extra[2], extra[3] = <void *>2, &nbytes
-    extra[4] = <void *>native.calls.launch_end
-    cdef int status = enter_context(&native.calls, &earlier)
-    if status != 0:
-        return status
-    status = native.calls.launch(
-        function, shape.grid[0], shape.grid[1], shape.grid[2],
-        shape.block[0], shape.block[1], shape.block[2], shape.local_bytes, native.handle, NULL,
-        extra if nbytes != 0 else NULL)
-    return leave_context(&native.calls, earlier, status)
 
 
 cdef inline bint has_run(TimelineBase native, str call, int status) except -1:
@@ -280,65 +280,55 @@ cdef inline bint launch_natively(
     TimelineBase native, Specialisation code, Shape *shape, uint64_t *slots, int count,
     bytes derived,
 ) except -1:
-    cdef int status
+    cdef uintptr_t[<int>OPERANDS] operands
+    cdef size_t[3] local, whole
+    cdef void *extra[5]
+    cdef int axis, status
     if derived is not None:
         derived = PyBytes_FromStringAndSize(<char *>slots, 8 * count) + derived
         slots, count = <uint64_t *><char *>derived, len(derived) // 8
-    if native.context.pageable:
-        status = call_launch(native, code.function, shape, slots, 8 * count)
+    for axis in range(3):
+        operands[OP_GRID_X + axis] = shape.grid[axis]
+        operands[OP_BLOCK_X + axis] = local[axis] = shape.block[axis]
+        whole[axis] = local[axis] * shape.grid[axis]
+    operands[<int>OP_KERNEL], operands[<int>OP_LOCAL_BYTES] = <uintptr_t>code.function, shape.local_bytes
+    operands[<int>OP_GRID] = <uintptr_t>&shape.grid[0]
+    operands[<int>OP_LOCAL_SIZES], operands[<int>OP_GLOBAL_SIZES] = <uintptr_t>&local[0], <uintptr_t>&whole[0]
+    operands[<int>OP_SLOTS], operands[<int>OP_BYTES] = <uintptr_t>slots, 8 * count
+    extra[0], extra[1] = <void *>1, slots
+    extra[2], extra[3] = <void *>2, &operands[<int>OP_BYTES]
+    extra[4] = <void *>native.calls.launch_end
+    operands[<int>OP_EXTRA] = <uintptr_t>&extra[0] if count != 0 else 0
+    if code.held is None:
+        status = run_on_queue(&native.calls, native.calls.launch, native.handle, operands)
     else:
-        with nogil:  # A GPU's launch blocks while its queue is full.
-            status = call_launch(native, code.function, shape, slots, 8 * count)
+        operands[<int>OP_QUEUE] = <uintptr_t>native.handle
+        with nogil:
+            status = code.held.launch(&native.calls, operands, count)
     return has_run(native, "launch", status)
 
 
 cdef inline bint copy_natively(
     TimelineBase native, uintptr_t to, uintptr_t start, size_t nbytes
 ) except -1:
-    cdef uintptr_t earlier
-    cdef int status
-    if native.context.pageable:
-        return has_run(native, "copy", native.calls.copy(to, start, nbytes, native.handle))
-    with nogil:
-        status = enter_context(&native.calls, &earlier)
-        if status == 0:
-            status = native.calls.copy(to, start, nbytes, native.handle)
-            status = leave_context(&native.calls, earlier, status)
-    return has_run(native, "copy", status)
-
-
-cdef inline int call_fill(
-    TimelineBase native, uintptr_t to, uint32_t pattern, int width, size_t count
-) noexcept nogil:
-    cdef uintptr_t earlier
-    cdef int status = enter_context(&native.calls, &earlier)
-    if status != 0:
-        return status
-    if width == 4:
-        status = native.calls.fill32(to, pattern, count, native.handle)
-    elif width == 2:
-        status = native.calls.fill16(to, <uint16_t>pattern, count, native.handle)
-    else:
-        status = native.calls.fill8(to, <uint8_t>pattern, count, native.handle)
-    return leave_context(&native.calls, earlier, status)
+    cdef uintptr_t[<int>OPERANDS] operands
+    operands[<int>OP_DESTINATION], operands[<int>OP_SOURCE] = to, start
+    operands[<int>OP_BYTES] = nbytes
+    return has_run(
+        native, "copy", run_on_queue(&native.calls, native.calls.copy, native.handle, operands))
 
 
 cdef inline bint fill_natively(
     TimelineBase native, uintptr_t to, char *element, int width, size_t count
 ) except -1:
+    cdef uintptr_t[<int>OPERANDS] operands
     cdef uint32_t pattern = 0
-    cdef int status
     memcpy(&pattern, element, width)
-    if native.context.pageable:
-        status = call_fill(native, to, pattern, width, count)
-    else:
-        with nogil:
-            status = call_fill(native, to, pattern, width, count)
+    operands[<int>OP_VALUE], operands[<int>OP_VALUE_AT] = pattern, <uintptr_t>&pattern
+    operands[<int>OP_DESTINATION], operands[<int>OP_COUNT] = to, count
+    operands[<int>OP_BYTES] = count * width
+    cdef int status = run_on_queue(&native.calls, native.calls.fills[width], native.handle, operands)
     return has_run(native, "fill32" if width == 4 else "fill16" if width == 2 else "fill8", status)
-
-
-cdef inline bint can_fill(TimelineBase native) noexcept:
-    return native.calls.fill8 != NULL and native.calls.fill16 != NULL and native.calls.fill32 != NULL
 
 
 cdef class DriverCall:
@@ -383,7 +373,7 @@ cdef class FillCall(DriverCall):
         self.to = destination.address
 
     cdef bint enqueue(self, TimelineBase native) except -1:
-        if can_fill(native):
+        if native.calls.fills[len(self.pattern)] != NULL:
             return fill_natively(native, self.to, self.pattern, len(self.pattern), self.count)
         native.driver.fill(self.destination, self.pattern, self.count)
         return False
@@ -480,17 +470,21 @@ cdef class KernelCall(DriverCall):
             locations[given] = Location(slots[given], 0, "device")
         if report is not None:
             locations[count - 2], locations[count - 1] = report.locations
+        pointers = self.code.compiled.code.pointers
+        pointers = locations if pointers is None else pointers
         parameters = [
-            Parameter(8 * slot, 8, "pointer" if slot in locations else None)
-            for slot in range(count)]
+            Parameter(8 * slot, 8, "pointer" if slot in pointers else None) for slot in range(count)]
         launch = Launch(
             self.size, tuple(self.shape.grid), tuple(self.shape.block),
             PyBytes_FromStringAndSize(<char *>slots, 8 * count), parameters, locations,
             self.code.compiled.signature.local_size, self.shape.local_bytes)
         if self.code.interpreted:
             interruptible(native.driver.launch, self.code.loaded.driver, launch)
-        else:
+        elif self.code.held is None:
             native.driver.launch(self.code.loaded.driver, launch)
+        else:
+            with self.code.held:
+                native.driver.launch(self.code.loaded.driver, launch)
         return False
 
 

@@ -145,7 +145,8 @@ cdef class Storage:
     cdef readonly uint64_t made_at
     cdef readonly unsigned long made_on # which thread
     cdef Producer producer
-    cdef object tensor                  # the producer's array
+    cdef readonly object tensor         # the producer's array
+    cdef public uint64_t checked_in     # the number of a context whose driver knows the memory
     cdef object __weakref__
 
     def __init__(self, uintptr_t handle, kind, DeviceContextBase context, owner, bint readonly=False):

@@ -129,9 +129,13 @@ cpdef View view_by_exchange(array):
     producer.read(array, &tensor)
     cdef View view = view_of_tensor(&tensor, array, False)
     view.storage.producer, view.storage.tensor = producer, array
-    if tensor.device.type != DL_CPU:
+    if tensor.device.type == DL_CPU:
+        return view
+    if _above.names_streams(view.storage.device):
         view.storage.stream = producer.stream_of(&tensor)
         view.storage.synchronous = False
+    elif producer.torch is not None:    # No queue of ours can be made to follow its work.
+        producer.torch.accelerator.current_stream(array.device).synchronize()
     return view
 
 

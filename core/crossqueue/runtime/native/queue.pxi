@@ -348,16 +348,16 @@ cdef class QueueBase(PackerBase):
         if to.readonly or to.low == to.high:
             return None
         cdef View simple = view
-        cdef int width = fill_width(view, to.address, element)
+        cdef int width = fill_width(self._device_context, view, to.address, element)
         if width == 0 and view.layout.ndim != 1:
             simple = simplified(view, view)[0]
-            width = fill_width(simple, to.address, element)
+            width = fill_width(self._device_context, simple, to.address, element)
         if width == 0:
             if view.layout.code >= TYPES:
                 return None
             launches = fill_launches(self._device_context, simple, element)
             return self.launch_alone(launches, depends_on, initialises)
-        if not can_fill(self.first):
+        if self.first.calls.fills[width] == NULL:
             return None
         cdef Submission submission = self.begin(&packed, depends_on, None, 0, initialises, 0, None)
         if submission is None:

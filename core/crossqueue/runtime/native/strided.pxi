@@ -105,12 +105,15 @@ cpdef list fill_launches(DeviceContextBase context, View destination, bytes elem
     ]
 
 
-cpdef int fill_width(View view, uintptr_t address, bytes element) except -1:
+cpdef int fill_width(
+    DeviceContextBase context, View view, uintptr_t address, bytes element
+) except -1:
     """Give the length of a pattern by which a driver can fill a view, or else 0."""
     cdef Py_ssize_t item = len(element), width = 4
     cdef char *data = element
     while width != 0 and is_contiguous(&view.layout):
-        if (address | item) % width == 0 and memcmp(data, data + width, item - width) == 0:
+        if context.fill_widths & width and (address | item) % width == 0 and (
+                memcmp(data, data + width, item - width) == 0):
             return width
         width >>= 1
     return 0

@@ -19,6 +19,7 @@ cdef class Completions:
     cdef public type array_class
     cdef public object start_joins
     cdef public object find_queue
+    cdef public object names_streams
     cdef public object default_queue
     cdef public object checked_shape
     cdef public object element_bytes

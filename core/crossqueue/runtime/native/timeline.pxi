@@ -21,6 +21,8 @@ cdef class DeviceContextBase:
     cdef public int dlpack_type
     cdef public int dlpack_id
     cdef public int64_t max_held_bytes  # of other libraries' memory, for each native queue
+    cdef public int fill_widths         # a bit for each length of pattern that the driver takes
+    cdef public set trusted             # types of foreign array that need no check, or None for all
     cdef public object fault
     cdef public list idle_events
     cdef public object captured_reports
@@ -65,7 +67,8 @@ cdef class TimelineBase:
     cdef public bint listed         # the housekeeper need not be told of it
     cdef void *handle
     cdef Calls calls
-    cdef object native_calls
+    cdef list native_calls          # the last is current, but a thread may still be in the others
+    cdef bint may_capture
     cdef PyThread_type_lock lock
     cdef unsigned long holder
     cdef int depth
@@ -87,25 +90,16 @@ cdef class TimelineBase:
             return
         self.handle = <void *><uintptr_t>driver.handle
         self.alias = <uintptr_t>self.handle
-        calls = self.native_calls = driver.native_calls
-        if calls is not None:
-            self.calls.launch = <launch_function><uintptr_t>calls.launch
-            self.calls.copy = <copy_function><uintptr_t>calls.copy
-            self.calls.fill8 = <fill8_function><uintptr_t>calls.fill8
-            self.calls.fill16 = <fill16_function><uintptr_t>calls.fill16
-            self.calls.fill32 = <fill32_function><uintptr_t>calls.fill32
-            self.calls.wait_for = <wait_for_function><uintptr_t>calls.wait_for
-            self.calls.record = <record_function><uintptr_t>calls.record
-            self.calls.query = <query_function><uintptr_t>calls.query
-            self.calls.wait = <wait_function><uintptr_t>calls.wait
-            self.calls.is_capturing = <capturing_function><uintptr_t>calls.is_capturing
-            self.calls.exchange_mode = <exchange_function><uintptr_t>calls.exchange_mode
-            self.calls.relaxed_mode = calls.relaxed_mode
-            self.calls.get_current = <get_function><uintptr_t>calls.get_current
-            self.calls.set_current = <set_function><uintptr_t>calls.set_current
-            self.calls.current = calls.current
-            self.calls.launch_end = calls.launch_end
-            self.calls.not_ready = calls.not_ready
+        self.may_capture = type(driver).is_capturing is not QueueDriver.is_capturing
+        self.native_calls = []
+        self.read_calls()
+
+    def read_calls(self):
+        """Take up the driver's `native_calls` as they are now."""
+        calls = self.driver.native_calls
+        if calls is not None and not (self.native_calls and self.native_calls[-1] is calls):
+            read_calls(&self.calls, calls, self.context.pageable)
+            self.native_calls.append(calls)
 
     def forget_parent(self):
         """In a forked child: the lock's holder may not exist here."""
@@ -177,7 +171,7 @@ cdef class TimelineBase:
         return 0
 
     cdef fail(self, str call, int status):
-        raise self.noted(self.native_calls.error(call, status))
+        raise self.noted(self.native_calls[-1].error(call, status))
 
     cpdef bint is_current(self) except -1:
         """Say whether the queue's context is known to be current on this thread."""
@@ -199,7 +193,7 @@ cdef class TimelineBase:
         if not self.exposed:
             return False
         if self.calls.is_capturing == NULL:
-            return self.driver.is_capturing()
+            return self.may_capture and self.driver.is_capturing()
         status = enter_context(&self.calls, &earlier)
         if status == 0:
             status = self.calls.is_capturing(self.handle, &found)
@@ -215,7 +209,6 @@ cdef class TimelineBase:
     cdef RecordedEvent _record(self, RecordedEvent mark):
         cdef list pool = self.context.idle_events
         cdef int status
-        cdef uintptr_t earlier
         if mark is None:
             driver = pool.pop() if pool else self.context.new_event(False)
             mark = RecordedEvent.__new__(RecordedEvent)
@@ -224,15 +217,9 @@ cdef class TimelineBase:
             mark.handle = <void *><uintptr_t>driver.handle
         if self.calls.record == NULL:
             self.driver.record(mark.driver)
+            mark.handle = <void *><uintptr_t>mark.driver.handle     # It may have a new one.
             return mark
-        if self.context.pageable:
-            status = self.calls.record(mark.handle, self.handle)
-        else:
-            with nogil:
-                status = enter_context(&self.calls, &earlier)
-                if status == 0:
-                    status = self.calls.record(mark.handle, self.handle)
-                    status = leave_context(&self.calls, earlier, status)
+        status = run_with_event(&self.calls, self.calls.record, self.handle, mark.handle)
         if status != 0:
             self.fail("record", status)
         return mark
@@ -240,21 +227,13 @@ cdef class TimelineBase:
     cpdef int wait_for(self, RecordedEvent mark) except -1:
         """Hold what is enqueued next until an event has ended. The native queue must be taken."""
         cdef int status
-        cdef uintptr_t earlier
         if self.awaited is None:
             self.awaited = []
         self.awaited.append(mark)
         if self.calls.wait_for == NULL:
             self.driver.wait_for(mark.driver)
             return 0
-        if self.context.pageable:
-            status = self.calls.wait_for(self.handle, mark.handle, 0)
-        else:
-            with nogil:
-                status = enter_context(&self.calls, &earlier)
-                if status == 0:
-                    status = self.calls.wait_for(self.handle, mark.handle, 0)
-                    status = leave_context(&self.calls, earlier, status)
+        status = run_with_event(&self.calls, self.calls.wait_for, self.handle, mark.handle)
         if status != 0:
             self.fail("wait_for", status)
         return 0
@@ -367,8 +346,8 @@ cdef class TimelineBase:
             if not self.wait_in_python(mark.driver, timeout * 1e-9):
                 return False
         else:
-            if timeout == 0 and self.context.pageable:
-                status = self.calls.query(mark.handle)
+            if timeout == 0 and not self.calls.may_block:
+                status = query_event(&self.calls, mark.handle)
             else:
                 with nogil:
                     if self.calls.exchange_mode != NULL:

@@ -60,12 +60,17 @@ class DeviceContext(DeviceContextBase):
         self.survives_fork = self.info.survives_fork
         self.is_default = device.driver.is_default(driver)
         self.max_held_bytes = info.memory_bytes // _HELD_SHARE
+        self.fill_widths = sum({1, *info.fill_widths})
+        checks = type(driver).check_foreign is not ContextDriver.check_foreign
+        self.trusted = set() if checks and not self.pageable else None
         self.pool = Pool(device, driver, handle.record)
         self.service: TimelineBase | None = None
         self.recent: deque[object] = deque(maxlen=64)
         """Borrowed queues and loaded code that are likely to be asked for again."""
         self.captured: dict[int, object] = {}
         """What graphs that other libraries captured may use at any time."""
+        self.events: list[EventDriver] = []
+        """All of its own, which last as long as it does."""
         self._idle_timers: list[EventDriver] = []
 
     def check(self) -> None:
@@ -92,6 +97,7 @@ class DeviceContext(DeviceContextBase):
         driver = self.driver.create_event(timing)
         key = Key(self.device.backend, "event", driver.handle)
         ReleaseNode(key, driver.release, owned=True, parent=self.handle.record)
+        self.events.append(driver)
         return driver
 
     def timer(self) -> RecordedEvent:
@@ -114,10 +120,24 @@ class DeviceContext(DeviceContextBase):
             shared = home.device.backend == self.device.backend
             shared = shared and home.driver.handle == self.driver.handle
             return shared and storage.kind != "device"
-        return storage.device == self.device.info.dlpack is not None or any(
+        if storage.device == self.device.info.dlpack is not None:
+            self._check_foreign(view)
+            return True
+        return any(
             storage.device is not None and storage.device[0] == dlpack_type
             for _, dlpack_type in self.device.info.dlpack_kinds
         )
+
+    def _check_foreign(self, view: View) -> None:
+        storage = view._storage
+        if self.trusted is None or storage.checked_in == self.number or not view.size:
+            return
+        if type(storage.tensor) not in self.trusted:
+            low, high = view._span
+            is_typical = self.driver.check_foreign(storage.handle + low, high - low)
+            if is_typical and storage.tensor is not None:
+                self.trusted.add(type(storage.tensor))
+        storage.checked_in = self.number
 
     def check_reach(self, view: View) -> None:
         if self.reaches(view):

@@ -24,7 +24,12 @@ from crossqueue.runtime.resources.device_context import (
     default_context,
 )
 from crossqueue.runtime.resources.inventory import DeviceRecord, inventory
-from crossqueue.runtime.resources.native_queue import NativeQueue, native_for_stream, service
+from crossqueue.runtime.resources.native_queue import (
+    NativeQueue,
+    names_streams,
+    native_for_stream,
+    service,
+)
 
 _DLPACK_VERSION = (1, 1)
 _UNORDERED = -1
@@ -119,10 +124,18 @@ def home_of(view: View) -> DeviceContext:
     return default_context(find_device(storage.device))
 
 
+def producer_of(view: View) -> NativeQueue:
+    """Give the stream that an array's library told. Another copy of the driver's is refused."""
+    context, stream = home_of(view), view._storage.stream
+    assert stream is not None
+    context.reaches(view)
+    return native_for_stream(context, stream)
+
+
 def producers_of(views: Iterable[View]) -> list[NativeQueue]:
     """Give the streams that other libraries said they work on, on whichever devices."""
     found = [
-        native_for_stream(home_of(view), view._storage.stream)
+        producer_of(view)
         for view in views
         if view._buffer is None
         and view._storage.stream is not None
@@ -151,6 +164,17 @@ def find_device(dlpack: tuple[int, int]) -> DeviceRecord:
     raise BackendUnavailableError(
         "\n  ".join([f"the array is on DLPack's device {dlpack}, which no backend has", *problems])
     )
+
+
+@functools.cache
+def _names_streams(dlpack: tuple[int, int]) -> bool:
+    try:
+        return names_streams(default_context(find_device(dlpack)))
+    except BackendUnavailableError:
+        return True  # Only the array's type can be used, as by `xq.compile`.
+
+
+_native.completions.names_streams = _names_streams
 
 
 def _view_by_dlpack(value: Any, native: NativeQueue | None) -> View:

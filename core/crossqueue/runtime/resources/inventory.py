@@ -72,6 +72,9 @@ class Inventory:
         self.platforms = [self.platform(driver) for driver in plugin.call("get_platforms")]
         drivers = [driver for each in self.platforms for driver in each.driver.devices()]
         self.devices = [self.device(driver, (index,)) for index, driver in enumerate(drivers)]
+        self.unusable = {
+            name: why for each in self.platforms for name, why in each.driver.unusable().items()
+        }
 
     def platform(self, driver: PlatformDriver) -> PlatformRecord:
         return self._platforms.setdefault(driver.handle, PlatformRecord(self, driver))
@@ -117,7 +120,12 @@ def _take_inventory(backend: Backend, plugin: discovery.Plugin) -> Inventory | s
         return str(error)
     except (Exception, SystemExit) as error:
         return f"its plugin is broken ({type(error).__name__}: {error}): reinstall or uninstall it"
-    return found if found.devices else "its driver found no device"
+    if found.devices:
+        return found
+    reasons = "; ".join(
+        f"{name} cannot be used, since {why}" for name, why in found.unusable.items()
+    )
+    return reasons or "its driver found no device"
 
 
 @forking.in_child

@@ -16,7 +16,7 @@ from crossqueue.runtime._native import RecordedEvent, Report, Storage, Submissio
 from crossqueue.runtime.resources import reports
 from crossqueue.runtime.resources.device_context import DeviceContext, defaults, device_context_of
 from crossqueue.runtime.resources.timeline import Timeline, mark_after
-from crossqueue.runtime.support import forking, housekeeper
+from crossqueue.runtime.support import forking, housekeeper, trace
 from crossqueue.runtime.support.ownership import Key, OwnedHandle
 
 Call: TypeAlias = "Callable[[NativeQueue], object]"
@@ -38,6 +38,9 @@ class NativeQueue(Timeline):
         """The users' stream objects that named it, which may be what keeps it alive."""
         self.anchor: tuple[RecordedEvent, float] | None = None
         """A timing event and the host's time at it, for the trace."""
+        self.is_timed = False
+        """It was made to take timing events."""
+        self._is_lent = False
         self._scratch: list[Storage] = []
         if driver.thread_bound:
             self.thread = threading.get_ident()
@@ -51,7 +54,8 @@ class NativeQueue(Timeline):
                 "this queue is another thread's per-thread stream: make one on this thread"
             )
         if self.stale:
-            driver, self.handle = _create(self.context)
+            driver, self.handle = _create(self.context, self.is_timed)
+            self._is_lent = False
             self.attach(self.context, driver)
             _known[self.context.number, self.handle.record.key] = self
             self.anchor = None
@@ -63,7 +67,15 @@ class NativeQueue(Timeline):
         if self.context.streams and not self.exposed:
             with self:
                 self.mark_tail()
+                self.lend()
                 self.exposed = True
+
+    def lend(self) -> None:
+        """Tell the driver that others get the handle, if only for one command."""
+        if not self._is_lent:
+            self.driver.expose()
+            self.read_calls()
+            self._is_lent = True
 
     def can_wait_for(self, other: DeviceContext) -> bool:
         """Say whether the driver itself can hold this queue for another context's work."""
@@ -147,13 +159,16 @@ class NativeQueue(Timeline):
         return report
 
 
-def create(context: DeviceContext) -> NativeQueue:
+def create(context: DeviceContext, *, timed: bool = False) -> NativeQueue:
     context.check()
-    return NativeQueue(context, *_create(context))
+    timed = timed or (trace.enabled and context.device.has("profiling"))
+    native = NativeQueue(context, *_create(context, timed))
+    native.is_timed = timed
+    return native
 
 
-def _create(context: DeviceContext) -> tuple[QueueDriver, OwnedHandle]:
-    driver = context.driver.create_queue()
+def _create(context: DeviceContext, timed: bool) -> tuple[QueueDriver, OwnedHandle]:
+    driver = context.driver.create_timed_queue() if timed else context.driver.create_queue()
     # A destroyed stream's address may have been reused.
     if _named.pop((context.number, driver.handle), None) is not None:
         _native.forget_streams()
@@ -170,6 +185,11 @@ def service(context: DeviceContext) -> NativeQueue:
     if not isinstance(context.service, NativeQueue):
         context.service = create(context)
     return context.service
+
+
+def names_streams(context: DeviceContext) -> bool:
+    """Say whether DLPack has numbers for a context's queues."""
+    return context.streams and service(context).driver.dlpack_stream is not None
 
 
 def borrow(context: DeviceContext, driver: QueueDriver) -> NativeQueue:

@@ -20,7 +20,7 @@ class UnavailableSelectorError(SelectorError, BackendUnavailableError):
 
 
 def matching(selector: str | None) -> list[DeviceRecord]:
-    """List the devices that a selector matches, GPUs first."""
+    """List the devices that a selector matches, the best first."""
     return _Selection(selector).found()
 
 
@@ -31,6 +31,11 @@ def best(selector: str | None) -> DeviceRecord:
     if not found:
         raise selection.failure()
     return found[0]
+
+
+def preference(device: DeviceRecord) -> tuple[int, bool]:
+    """Rank a device for the default choice: by its type, and then a vendor's own backend first."""
+    return ("gpu", "cpu", "accelerator").index(device.info.type), device.plugin.info.generic
 
 
 def environment() -> tuple[str, str] | None:
@@ -70,7 +75,7 @@ class _Selection:
         if not found and not self.asked and not self.allowed:
             found = self._roots(Backend.DEBUG)
             _warn_of_debug(self.problems.get(Backend.HOST, ""))
-        return sorted(found, key=lambda device: device.info.type != "gpu")
+        return sorted(found, key=preference)
 
     def _roots(self, backend: Backend) -> list[DeviceRecord]:
         try:

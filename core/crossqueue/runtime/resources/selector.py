@@ -10,8 +10,8 @@ from crossqueue.backends import Backend, normalise, suggest
 from crossqueue.errors import SelectorError
 
 MAX_LENGTH = 4096
-_TYPES = ("cpu", "gpu", "fpga")
-_FOREIGN_BACKENDS = ("opencl", "native_cpu")
+_TYPES = ("cpu", "gpu", "accelerator", "fpga")
+_FOREIGN_BACKENDS = ("native_cpu",)
 """oneAPI's own, so that a variable set for its programs does not break ours."""
 
 
@@ -28,12 +28,11 @@ class Term:
 
     def matches(self, backend: str, type: str, indices: tuple[int, ...]) -> bool:
         """Say whether the path is that of a device, or of one that it is a part of."""
+        names = ("*", type, "fpga" if type == "accelerator" else type)
         return (
             self.covers(backend)
             and len(self.path) <= len(indices)
-            and all(
-                part in ("*", type, index) for part, index in zip(self.path, indices, strict=False)
-            )
+            and all(part in (*names, n) for part, n in zip(self.path, indices, strict=False))
         )
 
 

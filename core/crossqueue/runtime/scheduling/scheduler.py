@@ -283,7 +283,9 @@ class HeldCommand(Ending):
 
     def _enqueue(self, own: NativeQueue, marks: list[RecordedEvent]) -> Submission:
         plan, submission = self.plan, self.submission
-        timed = self.queue._profiling or (trace.enabled and own.context.device.has("profiling"))
+        timed = self.queue._profiling or (
+            trace.enabled and own.context.device.has("profiling") and own.driver.keeps_time
+        )
         end = None
         ran = False
         try:

@@ -146,7 +146,7 @@ class Submitter(QueueBase, Packer):
         return foreign.view_of(value, self._first)
 
     def _new_native_queue(self) -> NativeQueue:
-        return native_queue.create(self._device_context)
+        return native_queue.create(self._device_context, timed=self._profiling)
 
     def _submit_launch(
         self,

@@ -150,10 +150,14 @@ def find(key: Key) -> OwnedHandle | None:
 
 def refuse_if_owned(key: Key) -> None:
     if key in _owned:
-        raise ArgumentError(
-            f"the {key.backend} {key.kind} {key.value:#x} belongs to crossqueue already, so it "
-            'cannot be transferred again: wrap it with ownership="keep"'
-        )
+        raise already_owned(key)
+
+
+def already_owned(key: Key) -> ArgumentError:
+    return ArgumentError(
+        f"the {key.backend} {key.kind} {key.value:#x} belongs to crossqueue already, so it "
+        'cannot be transferred again: wrap it with ownership="keep"'
+    )
 
 
 def discard(record: ReleaseNode) -> None:

@@ -51,7 +51,7 @@ def lower(
     geometry = replace(frame.geometry, local_bytes=local.declare())
     scratch, resources = kernel.reductions.scratch_bytes, Resources(local_bytes=total)
     code = Code(b"", frame.entry, geometry, scratch, resources=resources, derived=unit.derived())
-    return frame.finish(), code
+    return frame.finish(), replace(code, pointers=frame.pointers)
 
 
 class _Kernel:
