@@ -18,6 +18,7 @@ def made_up(backend, kind, *indices):
     return SimpleNamespace(
         backend=backend,
         info=SimpleNamespace(type=kind),
+        plugin=SimpleNamespace(info=SimpleNamespace(generic=backend == "opencl")),
         selector=f"{backend}:{'.'.join(map(str, indices))}",
         sub_devices=[made_up(backend, kind, *indices, n) for n in range(2 * splits)],
         indices=indices,
@@ -165,3 +166,13 @@ def test_any_text_gives_devices_or_a_selector_error():
     assert valid > 100
     with pytest.raises(xq.SelectorError, match="limit"):
         xq.devices("cuda:0;" * 1000)
+
+
+def test_a_devices_own_backend_goes_before_a_generic_one(machine):
+    machine["opencl"] = ["accelerator", "cpu", "gpu"]
+    machine["debug"], machine["hip"] = ["cpu"], ["cpu"]
+    gpus = ["cuda:0", "cuda:1", "level_zero:0", "opencl:2"]
+    assert found() == [*gpus, "host:0", "hip:0", "opencl:1", "opencl:0"]
+    assert found("accelerator") == found("opencl:fpga") == ["opencl:0"]
+    assert found("opencl:gpu;debug") == ["opencl:2", "debug:0"]
+    assert found("opencl:cpu;debug") == ["debug:0", "opencl:1"]
