@@ -1,25 +1,34 @@
 # Each target sets up what it needs, in .venv.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# The tests start hundreds of processes, and each would compile the modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
 PIP := python -m pip --quiet --disable-pip-version-check
 NATIVE := $(wildcard core/crossqueue/runtime/*.pyx core/crossqueue/runtime/native/* \
 	plugins/host/src/crossqueue_host/pool/*)
-GPU_PLUGINS := cuda hip level_zero
+PLUGINS := $(filter-out host,$(patsubst plugins/%/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml)))
 RIGS := $(patsubst tests/rigs/%/check,%,$(wildcard tests/rigs/*/check))
 REQUIRE ?= host,debug
 # The demo takes a vendor's plugin only where the vendor's driver is there.
 PRESENT := $(if $(wildcard /dev/nvidiactl),cuda) $(if $(wildcard /dev/kfd),hip) \
-	$(if $(wildcard /sys/module/i915 /sys/module/xe),level_zero)
+	$(if $(wildcard /sys/module/i915 /sys/module/xe),level_zero) \
+	$(if $(wildcard /etc/OpenCL/vendors/*.icd),opencl)
 
-.PHONY: demo test lint rigs test-rigs setup
+.PHONY: demo test test-conformance test-project lint rigs test-rigs wheels setup
 
 demo: .venv/core $(addprefix .venv/plugin-,$(PRESENT))
 	crossqueue demo
 
+# The two run side by side. Each one's output comes whole, when it ends.
 test: setup
+	$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-conformance test-project
+
+test-conformance: setup
 	PYTHONPATH=tests python -m pytest -q --pyargs crossqueue.testing --require $(REQUIRE) \
 		-p recording --recompile tests/cuda/assemble.py
+
+test-project: setup
 	python -m pytest -q -n 2 --dist worksteal tests --require $(REQUIRE)
 
 lint: setup
@@ -34,7 +43,11 @@ rigs: .venv/bin/python
 test-rigs: setup rigs
 	for rig in $(RIGS); do tests/rigs/$$rig/check || exit; done
 
-setup: .venv/tools $(addprefix .venv/plugin-,$(GPU_PLUGINS))
+# Into dist/, for every supported Python, or for some with PYTHONS="3.13 3.14".
+wheels:
+	$(PYTHON) tools/wheels/build.py $(PYTHONS)
+
+setup: .venv/tools $(addprefix .venv/plugin-,$(PLUGINS))
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

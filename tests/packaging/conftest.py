@@ -1,4 +1,7 @@
-"""Clean environments, far from the checkout. These tests need git, and pip's usual index."""
+"""Clean environments, far from the checkout. These tests need git, micromamba and pip's index.
+
+CROSSQUEUE_TEST_PACKAGING=full tests every Python, and runs all of the suite on the toy backends.
+"""
 
 import os
 import shutil
@@ -13,49 +16,41 @@ ROOT = Path(__file__).parents[2]
 
 def run(*command, cwd=None, status=0, **variables):
     """Run a command with none of this process's settings for Python or crossqueue."""
-    ours = ("PYTHON", "PYTEST", "CROSSQUEUE", "ONEAPI", "GIT_", "VIRTUAL_ENV")
+    ours = ("PYTHON", "PYTEST", "CROSSQUEUE", "ONEAPI", "GIT_", "VIRTUAL_ENV", "MAKE")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    environment |= {"CFLAGS": "-O0", "CROSSQUEUE_CACHE_DIR": os.environ["CROSSQUEUE_CACHE_DIR"]}
+    environment |= {"CROSSQUEUE_CACHE_DIR": os.environ["CROSSQUEUE_CACHE_DIR"]}
     result = subprocess.run(
-        command, cwd=cwd, env=environment | variables, capture_output=True, text=True, timeout=900
+        command, cwd=cwd, env=environment | variables, capture_output=True, text=True, timeout=1800
     )
     assert result.returncode == status, f"{command}\n{result.stdout}\n{result.stderr}"
     return result
 
 
 class Environment:
-    """A virtual environment that starts with nothing in it, not even pip."""
+    """A virtual environment that starts with nothing in it, not even pip. It is all of its PATH."""
 
     def __init__(self, version, folder):
-        self.folder = folder
+        self.version, self.folder = version, folder
         self.python = folder / "venv/bin/python"
-        run(_find_python(version, folder / "conda"), "-m", "venv", "--without-pip", folder / "venv")
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run("micromamba", "create", "-y", "-p", folder / "conda", *channel, f"python={version}")
+        run(folder / "conda/bin/python", "-m", "venv", "--without-pip", folder / "venv")
 
-    def pip(self, *arguments, cwd=None):
+    def pip(self, *arguments, **variables):
         command = [sys.executable, "-m", "pip", "--python", self.python, *arguments]
-        return run(*command, cwd=cwd or self.folder).stdout
+        variables.setdefault("PATH", str(self.python.parent))
+        return run(*command, cwd=self.folder, **variables).stdout
 
-    def install(self, *arguments, cwd=None):
-        self.pip("install", "--no-compile", *arguments, cwd=cwd)
+    def install(self, *arguments):
+        self.pip("install", "--no-compile", "--only-binary=:all:", *arguments)
 
-    def run(self, program, *arguments, **options):
-        return run(self.python.with_name(program), *arguments, cwd=self.folder, **options)
+    def run(self, program, *arguments):
+        return run(program, *arguments, cwd=self.folder, PATH=str(self.python.parent))
 
 
-def _find_python(version, spare_folder):
-    """Take it from PATH or from pyenv, or else install it from conda-forge."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    others = [shutil.which(f"python{version}"), *pyenv.glob(f"versions/{version}.*/bin/python")]
-    # A shim may exist and not run, and Debian's Python lacks its headers until they are installed.
-    probe = "import sysconfig as s; open(s.get_path('include') + '/Python.h'); "
-    probe += "print(s.get_python_version())"
-    for python in filter(None, [sys.executable, *others]):
-        answer = subprocess.run([python, "-c", probe], capture_output=True, text=True, check=False)
-        if answer.stdout.strip() == version:
-            return python
-    assert shutil.which("micromamba"), f"install Python {version} with its headers, or micromamba"
-    run("micromamba", "create", "-qy", "-p", spare_folder, "-c", "conda-forge", f"python={version}")
-    return spare_folder / "bin/python"
+@pytest.fixture(scope="session")
+def is_full():
+    return os.environ.get("CROSSQUEUE_TEST_PACKAGING") == "full"
 
 
 @pytest.fixture(scope="session", name="run")

@@ -1,5 +1,6 @@
 """A backend that the core has never heard of: docs/examples/toy_backend, and faulty ones."""
 
+import functools
 import json
 import re
 import shutil
@@ -11,6 +12,14 @@ import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
 TOY = DOCS / "examples/toy_backend"
+FROZEN_TOY = Path(__file__).with_name("frozen_toy")
+# The toy has the host's code generator, which is all that these files of the suite test.
+OF_THE_COMPILER = [
+    *(f"test_language_{name}.py" for name in ("aliasing", "arrays", "control", "exactness")),
+    *(f"test_language_{name}.py" for name in ("indices", "merges", "numbers", "records", "tables")),
+    *(f"test_random_{name}.py" for name in ("arrays", "fusion", "kernels", "tiles")),
+    *("test_namespace_", "test_tile_", "test_float8.py"),
+]
 
 WHERE = """
 import crossqueue as xq
@@ -29,13 +38,23 @@ def ask(selector):
 
 
 @pytest.fixture(scope="module")
-def toy(tmp_path_factory, run):
-    """A folder that pip has installed the toy backend in."""
-    folder = tmp_path_factory.mktemp("toy")
-    source = shutil.copytree(TOY, folder / "source")
-    options = ["--no-deps", "--no-index", "--no-build-isolation", "--target", folder / "site"]
-    run(sys.executable, "-m", "pip", "install", *options, source)
-    return folder / "site"
+def installed(tmp_path_factory, run):
+    """Give a folder that pip has installed a project in."""
+
+    @functools.cache
+    def installed(project):
+        folder = tmp_path_factory.mktemp("toy")
+        source = shutil.copytree(project, folder / "source")
+        options = ["--no-deps", "--no-index", "--no-build-isolation", "--target", folder / "site"]
+        run(sys.executable, "-m", "pip", "install", *options, source)
+        return folder / "site"
+
+    return installed
+
+
+@pytest.fixture
+def toy(installed):
+    return installed(TOY)
 
 
 @pytest.fixture
@@ -59,11 +78,22 @@ def ls(python):
     return ls
 
 
-def test_it_passes_the_conformance_suite_and_its_gaps_are_reported(toy, python):
+@pytest.mark.parametrize(
+    ("project", "part", "least"),
+    [
+        (FROZEN_TOY, f"not ({' or '.join(OF_THE_COMPILER)})", 300),
+        (TOY, "test_devices or test_queues or test_copies or test_handles or a_large_range", 50),
+    ],
+    ids=["frozen", "current"],
+)
+def test_it_passes_the_conformance_suite_and_its_gaps_are_reported(
+    project, part, least, is_full, installed, python
+):
     suite = ["-m", "pytest", "--pyargs", "crossqueue.testing", "--device", "toy"]
-    output = python(toy, *suite, CROSSQUEUE_TEST_KERNELS="5")
+    chosen = [] if is_full else ["-k", part]
+    output = python(installed(project), *suite, *chosen, CROSSQUEUE_TEST_KERNELS="5")
     assert "devices: toy:0 (Toy accelerator)" in output
-    assert int(re.findall(r"(\d+) passed", output)[-1]) > 200
+    assert int(re.findall(r"(\d+) passed", output)[-1]) > least
     assert "toy:0 declares that it lacks large_ranges" in output.partition("declared gaps")[2]
 
 
