@@ -107,4 +107,7 @@ def failures(other):
 
 
 if __name__ == "__main__":
-    print(*sorted({name for name, _ in failures(xq.Queue("host"))}))
+    made = failures(xq.Queue("host"))
+    first = next(made)
+    gc.freeze()  # Each attempt runs the cycle collector, which need not search the modules again.
+    print(*sorted({name for name, _ in (first, *made)}))

@@ -13,6 +13,8 @@ from llvmlite import binding
 
 import crossqueue as xq
 from crossqueue.compiler.cpu import machine
+from crossqueue.runtime.api import offline
+from crossqueue.runtime.commands.specialise import compile_for
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _SCRATCH_BYTES = 2**16
@@ -48,12 +50,19 @@ def link_here():
     return Launch
 
 
+def _compile_with_no_listing(*arguments, listing):
+    """A listing runs LLVM's back end a second time, and goes round the cache."""
+    return compile_for(*arguments)
+
+
 @pytest.fixture
 def prepare(arch, link):
     """Compile a kernel whose arguments are arrays, ints and reductions, and link it."""
 
     def prepare(size, kernel, *arguments):
-        binary = xq.compile(size, kernel, *arguments, backend="host", arch=arch).binary
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(offline, "compile_for", _compile_with_no_listing)
+            binary = xq.compile(size, kernel, *arguments, backend="host", arch=arch).binary
         slots = list(np.atleast_1d(getattr(size, "global_size", size)))
         for array in arguments:
             if isinstance(array, xq.Reduction):
