@@ -76,29 +76,39 @@ class Hidden(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class CompiledKernel:
-    """A kernel's code for one signature and one target."""
+    """A kernel's code for one signature and one target.
+
+    kernel: the kernel, with its `name`. A target that `interprets` calls its `function`.
+    signature: what the code is specialised on. Its `ndim` is the range's, whose slots come first.
+    code: what the target generated.
+    key: a digest that is equal only for equal code.
+    writes, reads: the address slots of the arrays and reductions that it may write, and read.
+    function: the low-level IR of a kernel that has no source, for a target that `interprets_ir`.
+
+    The rest are the core's own, and no part of the plugin interface.
+
+    guards, limits, preconditions: what a launch must pass to use this code.
+    hidden: the slots that follow the arguments.
+    report_bytes: memory for failed checks and `print`, which must be zero when a launch starts.
+    read_report: turns that memory into the text to print, and the first failure.
+    lengths: `preconditions` tests these too.
+    atomics: the address slots of the arrays on which it uses atomics.
+    outline: what the compiler decided about the source, for a target that `interprets`.
+    """
 
     kernel: Launchable
     signature: Signature
     code: Code
     key: str
-    """A digest that is equal only for equal code."""
     writes: frozenset[int]
-    """The address slots of the arrays and reductions that it may write."""
     reads: frozenset[int]
     guards: tuple[Guard, ...] = ()
     limits: tuple[Limit, ...] = ()
     preconditions: tuple[Step, ...] = ()
     hidden: Hidden | None = None
     function: ir.Function | None = None
-    """The low-level IR of a kernel that has no source, for a target that `interprets_ir`."""
     report_bytes: int = 0
-    """Memory for failed checks and `print`, which must be zero when a launch starts."""
     read_report: Callable[[bytes], tuple[str, KernelError | None]] | None = None
-    """Turns that memory into the text to print, and the first failure."""
     lengths: tuple[Length, ...] = ()
-    """`preconditions` tests these too."""
     atomics: frozenset[int] = frozenset()
-    """The address slots of the arrays on which it uses atomics."""
     outline: Outline | None = None
-    """What the compiler decided about the source, for a target that `interprets`."""

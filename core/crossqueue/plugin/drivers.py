@@ -28,9 +28,11 @@ MemoryKind: TypeAlias = Literal["device", "host", "shared", "pageable"]
 
 
 class Location(NamedTuple):
-    """A place in memory: the address of an allocation, which is its handle, and an offset in bytes.
+    """A place in memory. Opaque handles do not work, since a kernel gets only a view's address.
 
-    Opaque handles do not work, since a kernel gets a view as an address alone.
+    handle: the address of an allocation.
+    offset: in bytes.
+    kind: the allocation's `MemoryKind`.
     """
 
     handle: int
@@ -44,35 +46,60 @@ class Location(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """Where one of a kernel's parameters lies in its argument block."""
+    """Where one of a kernel's parameters lies in its argument block.
+
+    offset, size: in bytes.
+    kind: given where the driver tells it. A word is a 64-bit integer or a pointer. In the `Launch`
+        of a kernel from `ContextDriver.load`, it is "pointer" or None.
+    """
 
     offset: int
     size: int
     kind: Literal["pointer", "int", "float", "word"] | None = None
-    """Given where the driver tells it. A word is a 64-bit integer or a pointer."""
 
 
 class Launch(NamedTuple):
-    """One run of a kernel. `grid` and `block` are (x, y, z), and x is the last dimension."""
+    """One run of a kernel.
+
+    size: the range, slowest dimension first.
+    grid, block: the groups, and the work-items of each, as (x, y, z). x is the last dimension.
+    arguments: all the parameters, packed. An array's holds `Location.address`.
+    parameters: where each lies in `arguments`.
+    locations: the memory behind each array, by the number of its parameter.
+    local_size: the work-group's shape, in an ND-range launch.
+    local_bytes: local memory for each group, beside what the code declares. A native kernel has
+        some only if its `KernelDriver.allow_local_bytes` agreed.
+    """
 
     size: tuple[int, ...]
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     arguments: bytes
-    """All the parameters, packed. An array's holds `Location.address`."""
     parameters: Sequence[Parameter]
     locations: dict[int, Location]
-    """The memory behind each array, by the number of its parameter."""
     local_size: tuple[int, ...] | None = None
-    """The work-group's shape, in an ND-range launch."""
     local_bytes: int = 0
-    """Local memory for each group, beside what the code declares. A native kernel has some only
-    if its `KernelDriver.allow_local_bytes` agreed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
-    """What `Device` shows of a device."""
+    """What `Device` shows of a device.
+
+    name, uuid, driver_version: for users to read.
+    compute_units: its processors, by which the core shares work out.
+    memory_bytes: all its memory, by which the core sizes its pool.
+    type: the default choice takes a "gpu" first, then a "cpu", and then an "accelerator".
+    max_allocation_bytes: the most that one call of `ContextDriver.allocate` can give.
+    features: any of "fp64", "host_memory", "shared_memory", "profiling", "native_stream" (others
+        can enqueue work on its queues), "graphs" and "pageable_memory" (all its memory is the
+        host's).
+    dlpack: DLPack's device type and id for its device memory. With None, the conformance suite
+        takes the device to lack "dlpack".
+    dlpack_kinds: DLPack's device types for its host and shared memory, where it has types for them.
+    fill_widths: the bytes of the patterns that `QueueDriver.fill` takes: 1, and any of 2 and 4.
+        Kernels do the other fills.
+    kinds_without_atomics: the core refuses a launch that would use atomics on such memory.
+    """
 
     name: str
     type: Literal["cpu", "gpu", "accelerator"]
@@ -82,20 +109,17 @@ class DeviceInfo:
     max_allocation_bytes: int
     driver_version: str = ""
     features: frozenset[str] = frozenset()
-    """Any of "fp64", "host_memory", "shared_memory", "profiling", "native_stream" (others can
-    enqueue work on its queues), "graphs" and "pageable_memory" (all its memory is the host's)."""
     dlpack: tuple[int, int] | None = None
-    """DLPack's device type and id for its device memory."""
     dlpack_kinds: tuple[tuple[MemoryKind, int], ...] = ()
-    """DLPack's device types for its host and shared memory, where it has types for them."""
     fill_widths: tuple[int, ...] = (1, 2, 4)
-    """The bytes of the patterns that `QueueDriver.fill` takes, 1 among them. Kernels do others."""
     kinds_without_atomics: frozenset[MemoryKind] = frozenset()
-    """The core refuses a launch that would use atomics on memory of these kinds."""
 
 
 class Resource:
-    """A driver object with a native handle."""
+    """A driver object that the core releases.
+
+    handle: the native handle.
+    """
 
     handle: int
 
@@ -108,7 +132,11 @@ class Resource:
 
 
 class PlatformDriver(ABC):
-    """One installed driver."""
+    """One installed driver.
+
+    handle: the native handle.
+    name: for users to read.
+    """
 
     handle: int
     name: str
@@ -131,7 +159,12 @@ class PlatformDriver(ABC):
 
 
 class DeviceDriver(ABC):
-    """One device. Those of one backend with equal handles are the same device."""
+    """One device.
+
+    handle: the native handle. Devices of one backend with equal handles are the same device.
+    platform: the one that lists it.
+    info: its name, its sizes and its features.
+    """
 
     handle: int
     platform: PlatformDriver
@@ -155,7 +188,11 @@ class DeviceDriver(ABC):
 
 
 class ContextDriver(Resource, ABC):
-    """A native context, as one of its devices sees it."""
+    """A native context, as one of its devices sees it.
+
+    handle: the native handle, which the drivers for its other devices share.
+    device: that device.
+    """
 
     device: DeviceDriver
 
@@ -211,15 +248,22 @@ class ContextDriver(Resource, ABC):
 
 
 class QueueDriver(Resource, ABC):
-    """An in-order queue. Each method enqueues a command, and need not wait for it."""
+    """An in-order queue. Each method enqueues a command, and need not wait for it.
+
+    The core never flushes, and may only poll an event. So where the driver holds commands back in
+    batches, the method must submit them.
+
+    handle: the native handle.
+    context: the one that it belongs to.
+    native_calls: C functions for the core's launch path to call in place of these methods.
+    thread_bound: the handle names another queue on each thread.
+    keeps_time: it takes timing events, if its device has the feature "profiling".
+    """
 
     context: ContextDriver
     native_calls: NativeCalls | None = None
-    """C functions for the core's launch path to call in place of these methods."""
     thread_bound: bool = False
-    """The handle names another queue on each thread."""
     keeps_time: bool = True
-    """It takes timing events, if its device has the feature "profiling"."""
 
     @property
     def dlpack_stream(self) -> int | None:
@@ -272,7 +316,11 @@ class QueueDriver(Resource, ABC):
 
 
 class EventDriver(Resource, ABC):
-    """A point in a queue."""
+    """A point in a queue.
+
+    handle: the native handle, which `QueueDriver.record` may change.
+    context: the one that it belongs to.
+    """
 
     context: ContextDriver
 
@@ -293,7 +341,10 @@ class EventDriver(Resource, ABC):
 
 
 class GraphDriver(Resource, ABC):
-    """Captured commands, ready to run."""
+    """Captured commands, ready to run.
+
+    handle: the native handle.
+    """
 
     @abstractmethod
     def launch(self, queue: QueueDriver) -> None:
@@ -301,7 +352,11 @@ class GraphDriver(Resource, ABC):
 
 
 class ProgramDriver(Resource):
-    """A loaded module."""
+    """A loaded module.
+
+    handle: the native handle.
+    context: the one that it belongs to.
+    """
 
     context: ContextDriver
 
@@ -311,15 +366,20 @@ class ProgramDriver(Resource):
 
 
 class KernelDriver(Resource):
-    """A function of a loaded module."""
+    """A function of a loaded module.
+
+    handle: the native handle.
+    name: for messages and profiles.
+    parameters: a native kernel's signature, where the driver tells it.
+    max_group_size: a limit below the device's, where this kernel has one.
+    holds_arguments: its arguments are set before a launch, for all queues. The core then makes one
+        launch of it at a time.
+    """
 
     name: str = ""
     parameters: Sequence[Parameter] | None = None
-    """A native kernel's signature, where the driver tells it."""
     max_group_size: int | None = None
-    """A limit below the device's, where this kernel has one."""
     holds_arguments: bool = False
-    """Its arguments are set before a launch, for all queues. The core then makes one at a time."""
 
     def derive(self, slots: bytes) -> bytes:
         """Give the bytes that follow all a launch's slots, given those of its range and arguments.

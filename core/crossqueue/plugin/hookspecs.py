@@ -6,8 +6,9 @@ not need. Only `describe_backend` and `get_platforms` are required: without one 
 feature raises `UnsupportedError`, or for `get_routines` has a default.
 
 A `make_*` hook wraps a handle that somebody else made, and takes no ownership: the core decides
-that, and says so in `Resource.release`. The handle is a `Handle`. The hook raises `ArgumentError`
-where it can tell that the handle is null, of another kind, or not the given context's.
+that, and says so in `Resource.release`. The handle is a `Handle`. The hook must raise
+`ArgumentError` for a handle that is null, of another kind or not the given context's, and for
+memory that the driver does not know.
 """
 
 from __future__ import annotations
@@ -41,40 +42,50 @@ _hookspec = pluggy.HookspecMarker("crossqueue")
 
 @dataclass(frozen=True, kw_only=True)
 class BackendInfo:
-    """What the core knows of a backend before it touches a driver."""
+    """What the core knows of a backend before it touches a driver.
+
+    name: that of the plugin's entry point.
+    api_version: the number that `API_VERSION` had when the plugin was written, as a literal.
+    description: one line on what it drives.
+    survives_fork: a forked child can go on with new queues and events, and the old memory and code.
+    context_handles: with "per_device", `get_native(context)` gives a list.
+    stream_protocol: a method by which others' objects give `(0, handle)` for a queue, and ours do
+        too.
+    array_protocol: an attribute that describes device memory in the format of the CUDA array
+        interface.
+    handle_attributes: where the objects of the driver's usual Python binding keep the handles that
+        they own. Such an object serves as a handle, but cannot be transferred.
+    generic: it drives many vendors' devices, so their own backends go first in the default choice.
+    lacks: features whose conformance tests are to be reported as declared gaps.
+    """
 
     name: str
     api_version: int
-    """The number that `API_VERSION` had when the plugin was written, as a literal."""
     description: str = ""
     survives_fork: bool = False
-    """Whether a forked child can go on with new queues and events, and the old memory and code."""
     context_handles: Literal["one", "per_device"] = "one"
-    """With "per_device", `get_native(context)` gives a list."""
     stream_protocol: str | None = None
-    """A method by which others' objects give `(0, handle)` for a queue, and ours do too."""
     array_protocol: str | None = None
-    """An attribute that describes device memory in the format of the CUDA array interface."""
     handle_attributes: tuple[str, ...] = ()
-    """Where the objects of the driver's usual Python binding keep the handles that they own."""
     generic: bool = False
-    """It drives many vendors' devices, so their own backends go first in the default choice."""
     lacks: frozenset[str] = frozenset()
-    """Features whose conformance tests are to be reported as declared gaps."""
 
 
 @dataclass(frozen=True)
 class Handle:
-    """A native handle as the user gave it."""
+    """A native handle as the user gave it.
+
+    value: its number.
+    source: the user's own object, whose type may tell the handle's kind.
+    """
 
     value: int
     source: object
-    """The user's own object, whose type may tell the handle's kind."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class InteropHandles:
-    """The native objects that a task is lent."""
+    """The native `queue`, `device` and `context` that a task is lent."""
 
     queue: int
     device: int

@@ -26,8 +26,9 @@ result's source is Hermitian, and may be overwritten.
 The others are LAPACK's, in float32, float64, complex64 or complex128. Their matrices are packed by
 columns. They have one more operand, the last: an int32 for each problem, LAPACK's `info`.
 
-A `HostRoutine` does a whole function of `NAMES`. It gets NumPy's arrays, with any strides and any
-stack of matrices: the inputs, and then the outputs that NumPy's function of that name has.
+A `HostRoutine` does a whole function: matmul, solve, inv, det, slogdet, cholesky, eigh, eigvalsh,
+eig, eigvals, svd, svdvals, qr or fft. It gets NumPy's arrays, with any strides and any stack of
+matrices: the inputs, and then the outputs that NumPy's function of that name has.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ from typing import NamedTuple, Protocol
 from crossqueue.dtypes import DType
 from crossqueue.plugin.drivers import Location, QueueDriver
 
-__all__ = ["NAMES", "HostRoutine", "Layout", "Routine", "Work"]
+__all__ = ["HostRoutine", "Layout", "Routine", "Work"]
 
 NAMES: dict[str, str | None] = {
     "matmul": "matmul",
@@ -54,7 +55,7 @@ NAMES: dict[str, str | None] = {
 
 
 class Layout(Protocol):
-    """An operand that may have no memory yet. Strides are in bytes."""
+    """An operand that may have no memory yet: its `shape`, `strides` in bytes, and `dtype`."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -65,31 +66,39 @@ class Layout(Protocol):
 
 
 class Work(NamedTuple):
-    """One call of a routine, which is kept until it has ended, or as long as its graph."""
+    """One call of a routine, which is kept until it has ended, or as long as its graph.
+
+    scratch_bytes: the workspace that it needs.
+    enqueue: takes the queue, and the places of the operands and then of the scratch, as a native
+        command's function. It is called on any thread, so it makes its context current. The queue
+        may be capturing. A device without the feature "native_stream" must have done the work by
+        the return.
+    """
 
     scratch_bytes: int
     enqueue: Callable[[QueueDriver, Sequence[Location]], None]
-    """Takes the places of the operands and then of the scratch, as a native command's function.
-
-    It is called on any thread, so it makes its context current. The queue may be capturing. A
-    device without the feature "native_stream" must have done the work by the return.
-    """
 
 
 class Routine(NamedTuple):
-    """A routine that works on a native queue, as cuBLAS's, cuSOLVER's and cuFFT's do."""
+    """A routine that works on a native queue, as cuBLAS's, cuSOLVER's and cuFFT's do.
+
+    library: what `crossqueue ls --verbose` calls it.
+    prepare: takes a sequence of `Layout` and the options, and gives a `Work`. None leaves the call
+        to the default.
+    """
 
     library: str
-    """What `crossqueue ls --verbose` calls it."""
     prepare: Callable[..., Work | None]
-    """Takes a sequence of `Layout` and the options. None leaves the call to the default."""
 
 
 class HostRoutine(NamedTuple):
-    """A routine that does its work before it returns, on NumPy arrays over the operands' memory."""
+    """A routine that does its work before it returns, on NumPy arrays over the operands' memory.
+
+    library: what `crossqueue ls --verbose` calls it.
+    function: takes the operands and the options. It raises NumPy's `LinAlgError` for a bad matrix.
+    accepts: says whether it takes these operands. None takes all.
+    """
 
     library: str
     function: Callable[..., object]
-    """Takes the operands and the options. It raises NumPy's `LinAlgError` for a bad matrix."""
     accepts: Callable[[Sequence[Layout]], bool] | None = None
-    """Says whether it takes these operands. None takes all."""

@@ -1,4 +1,8 @@
-"""What a `GpuTarget.tile_unit` is made of. Without one, tiles use multiply-adds and barriers."""
+"""What a `GpuTarget.tile_unit` is made of. Without one, tiles use multiply-adds and barriers.
+
+These are the compiler's own classes. Unlike the rest of `crossqueue.plugin`, their members may
+change in any release, so a plugin that uses them pins crossqueue's version.
+"""
 
 from crossqueue.compiler.gpu.frame import Frame
 from crossqueue.compiler.gpu.tiles import layouts

@@ -20,41 +20,52 @@ os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-d
 
 
 class Job(NamedTuple):
-    """A module, and how to turn it into code."""
+    """A module, and how to turn it into code.
+
+    text: LLVM IR, with no triple and no data layout.
+    triple, cpu, features, relocation, code_model: those of LLVM's target machine.
+    assembly: the binary is assembly text, as PTX is, and not an object file.
+    libraries: paths of bitcode. What the module needs of it is linked in, and made internal.
+    passes: in order, "O1" to "O3" for LLVM's pipelines, or NAME for llvmlite's `add_NAME_pass`.
+    unroll: a pipeline unrolls loops.
+    vectorize: a pipeline runs LLVM's own vectorisers.
+    level: the optimisation level of instruction selection and what follows it.
+    listing: the `Output` is to have its texts.
+    options: LLVM's command-line options. They are global, so only a child process takes them.
+    pristine: the code generator keeps state from one module to the next, so the child process does
+        the job in a fork of itself.
+    """
 
     text: str
-    """LLVM IR, with no triple and no data layout."""
     triple: str
     cpu: str = ""
     features: str = ""
     assembly: bool = False
-    """The binary is assembly text, as PTX is, and not an object file."""
     libraries: tuple[str, ...] = ()
-    """Paths of bitcode. What the module needs of it is linked in, and made internal."""
     passes: tuple[str, ...] = ("O3",)
-    """In order: "O1" to "O3" for LLVM's pipelines, or NAME for llvmlite's `add_NAME_pass`."""
     unroll: bool = True
     vectorize: bool = False
-    """Whether a pipeline runs LLVM's own vectorisers."""
     level: int = 3
-    """The optimisation level of instruction selection and what follows it."""
     relocation: str = "default"
     code_model: str = "default"
     listing: bool = False
     options: tuple[str, ...] = ()
-    """LLVM's command-line options. They are global, so only a child process takes them."""
     pristine: bool = False
-    """The code generator keeps state from one module to the next, so the child process does the
-    job in a fork of itself."""
 
 
 class Output(NamedTuple):
+    """What LLVM made of a `Job`.
+
+    binary: an object file, or assembly text if the job asked for that.
+    undefined: the functions, intrinsics aside, that the optimised module declares and does not
+        define.
+    llvm, assembly: the optimised module and its assembly, filled in only for a listing.
+    """
+
     binary: bytes
     undefined: tuple[str, ...]
-    """The functions, intrinsics aside, that the optimised module declares and does not define."""
     llvm: str = ""
     assembly: str = ""
-    """Like `llvm`, the optimised module, this is filled in only for a listing."""
 
 
 @functools.cache

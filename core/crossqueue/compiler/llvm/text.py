@@ -62,7 +62,12 @@ def quote(text: str) -> str:
 
 
 class Value(NamedTuple):
-    """A register or a constant. It formats as an operand with its type: `float %t3`."""
+    """A register or a constant. It formats as an operand with its type: `float %t3`.
+
+    type: that of each lane.
+    name: the operand without its type.
+    width: the lanes of a vector, or 1 for a scalar.
+    """
 
     type: Type
     name: str
@@ -70,6 +75,7 @@ class Value(NamedTuple):
 
     @property
     def llvm_type(self) -> str:
+        """The type as LLVM spells it."""
         return type_name(self.type, self.width)
 
     def __str__(self) -> str:
@@ -112,18 +118,23 @@ def table(module: Module, memory: Memory, space: int = 0) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Features:
-    """What a target does in its own instructions. All else is spelt out in simpler ones."""
+    """What a target does in its own instructions. All else is spelt out in simpler ones.
+
+    halves: those of float16 and bfloat16 that it converts to and from float32, subnormals too.
+    minimum: the float types for which `llvm.minimum` and `llvm.maximum` are quick.
+    fences: its code generator takes `llvm.arithmetic.fence`, as AMDGPU's does not.
+    """
 
     halves: frozenset[Type] = frozenset()
-    """Those of float16 and bfloat16 that it converts to and from float32, subnormals too."""
     minimum: frozenset[Type] = frozenset()
-    """The float types for which `llvm.minimum` and `llvm.maximum` are quick."""
     fences: bool = False
-    """Its code generator takes `llvm.arithmetic.fence`, as AMDGPU's does not."""
 
 
 class Module:
-    """The top-level entities of one module."""
+    """The top-level entities of one module. `str` gives its text.
+
+    features: those of the target that it is for.
+    """
 
     def __init__(self, features: Features | None = None) -> None:
         self.features = features or Features()
@@ -138,12 +149,15 @@ class Module:
 
 
 class Builder:
-    """The body of one function, written from top to bottom."""
+    """The body of one function, written from top to bottom.
+
+    module: the one that it goes into.
+    block: the label of the block that is being written.
+    """
 
     def __init__(self, module: Module) -> None:
         self.module = module
         self.block = "entry"
-        """The label of the block that is being written."""
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -200,9 +214,11 @@ class Builder:
         self.block = label
 
     def jump(self, label: str) -> None:
+        """End the block with a jump."""
         self.do(f"br label %{label}")
 
     def branch(self, condition: Value, if_true: str, if_false: str) -> None:
+        """End the block with a jump to one of two labels."""
         self.do(f"br {condition}, label %{if_true}, label %{if_false}")
 
     def define(self, header: str) -> None:

@@ -17,12 +17,16 @@ from crossqueue.compiler.llvm.text import Value
 
 
 class Roles(NamedTuple):
-    """The threads of a block whose last ones only load."""
+    """The threads of a block whose last ones only load.
+
+    workers, loaders: how many there are of each.
+    words: the registers that a worker's tiles take.
+    copies_by_threads: some load is made by the loaders' own `Pipeline.copy`, and not in bulk.
+    """
 
     workers: int
     loaders: int
     words: int
-    """The registers that a worker's tiles take."""
     copies_by_threads: bool
 
 
@@ -31,14 +35,15 @@ class Pipeline(ABC):
 
     Each stage has two signals of 8 bytes, "full" and "free". A signal completes a phase whenever a
     set number of threads have arrived at it.
+
+    max_thread_bits: the base-2 logarithm of the most workers.
+    team_bits: that of the workers that start an asynchronous product together.
+    resident_blocks: how many such blocks the device runs at once, if that is known.
     """
 
     max_thread_bits: int
-    """Of the workers."""
     team_bits: int
-    """Of the workers that start an asynchronous product together."""
     resident_blocks: int = 0
-    """How many such blocks the device runs at once, if that is known."""
 
     @abstractmethod
     def registers(self, workers: int) -> int:
@@ -49,7 +54,8 @@ class Pipeline(ABC):
         """Say whether one thread can have a copy engine make a load."""
 
     @abstractmethod
-    def start_signal(self, frame: Frame, signal: Pointer, arrivals: int) -> None: ...
+    def start_signal(self, frame: Frame, signal: Pointer, arrivals: int) -> None:
+        """Set up a signal whose phases take so many arrivals."""
 
     @abstractmethod
     def signals_started(self, frame: Frame) -> None:
@@ -72,7 +78,8 @@ class Pipeline(ABC):
         """Wait until the team before this one, in a circle, has passed the turn on."""
 
     @abstractmethod
-    def pass_turn(self, block: Block) -> None: ...
+    def pass_turn(self, block: Block) -> None:
+        """Give the next team the turn."""
 
     @abstractmethod
     def wait(self, frame: Frame, signal: Pointer, parity: Value) -> None:
@@ -93,19 +100,24 @@ class Pipeline(ABC):
         """Start copying 16 bytes to local memory, or zeros if they are not inside the array."""
 
     @abstractmethod
-    def arrive_after_copies(self, frame: Frame, signal: Pointer) -> None: ...
+    def arrive_after_copies(self, frame: Frame, signal: Pointer) -> None:
+        """Arrive once this thread's calls of `copy` have ended."""
 
 
 class TileUnit:
-    """A target makes one for each tile kernel. This one has no instruction of its own."""
+    """A target makes one for each tile kernel. This one has no instruction of its own.
+
+    register_bytes: the registers of all a block's threads together.
+    max_registers: the 32-bit registers of one thread.
+    pipeline: what loads tiles ahead of time, if anything does.
+    """
 
     register_bytes = 256 * 1024
-    """Those of all a block's threads together."""
     max_registers = 255
-    """The 32-bit registers of one thread."""
     pipeline: Pipeline | None = None
 
     def multiplier(self, product: ir.TileProduct) -> Multiplier:
+        """Choose how one product is computed."""
         return Multiplier(product)
 
     def begin(self, frame: Frame, roles: Roles) -> None:
