@@ -80,9 +80,11 @@ class Driver:
             self.cuCtxPopCurrent()
 
     def new_context(self, device):
-        context = self.cuCtxCreate(None, 0, int(xq.get_native(device)))
-        self.cuCtxPopCurrent()
-        return context
+        # The bindings' own differs between CUDA 12 and 13, and the latter's needs a newer driver.
+        shape = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int)
+        create = shape(int(self.cuGetProcAddress(b"cuCtxCreate", 3020, 0)[0]))
+        assert not create(ctypes.byref(ctypes.c_void_p()), 0, int(xq.get_native(device)))
+        return self.cuCtxPopCurrent()
 
 
 class Gate:
@@ -248,7 +250,10 @@ def explain(run_script):
 
 @pytest.fixture(scope="session")
 def torch():
-    return imported("torch")
+    torch = imported("torch")
+    # An earlier test's graph may be garbage in a cycle. Collected during a capture, it ruins that.
+    torch.compiler.config.force_cudagraph_gc = True
+    return torch
 
 
 @pytest.fixture(scope="session")

@@ -190,9 +190,15 @@ def test_contexts_wait_for_each_other_on_the_device(queue, foreign, gate):
 
 def test_the_primary_context_is_retained_late_and_once(device, run_script):
     run_script("""
-        import gc
+        import ctypes, gc
         from cuda.bindings import driver
         import crossqueue as xq
+
+        def create():
+            shape = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int)
+            context = ctypes.c_void_p()
+            shape(driver.cuGetProcAddress(b"cuCtxCreate", 3020, 0)[1])(ctypes.byref(context), 0, 0)
+            return context.value
 
         def active():
             return driver.cuDevicePrimaryCtxGetState(0)[2]
@@ -200,14 +206,14 @@ def test_the_primary_context_is_retained_late_and_once(device, run_script):
         device = xq.devices("cuda")[0]
         assert device.name and not active()
 
-        _, own = driver.cuCtxCreate(None, 0, 0)
+        own = create()
         xq.Queue(context=xq.make_context("cuda", own)).zeros(4, "int32").numpy()
         assert not active()
         driver.cuCtxPopCurrent()
 
         # Telling a context from the primary one must not leave the latter retained.
         driver.cuDevicePrimaryCtxRetain(0)
-        _, another = driver.cuCtxCreate(None, 0, 0)
+        another = create()
         xq.make_context("cuda", another)
         driver.cuCtxPopCurrent()
         _, primary = driver.cuDevicePrimaryCtxRetain(0)

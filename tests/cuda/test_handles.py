@@ -310,6 +310,63 @@ def test_a_handle_of_another_kind_is_refused(cu, device, queue, primary):
         xq.get_native(queue, "host")
 
 
+def test_a_bare_number_of_another_kind_is_refused(cu, queue, primary, foreign):
+    event, program = queue.marker(), xq.build_program(queue.context, PTX)
+    stream, module = int(xq.get_native(queue)), int(xq.get_native(program))
+    for make, value, message in [
+        (xq.make_queue, int(primary), "wrong kind: context"),
+        (xq.make_queue, module, "wrong kind: module"),
+        (xq.make_event, stream, "wrong kind: stream"),
+        (xq.make_event, module, "wrong kind: module"),
+        (xq.make_program, int(xq.get_native(event)), "wrong kind: event"),
+        (xq.make_context, int(cu.cuStreamCreate(NON_BLOCKING)), "no live cuda context"),
+        (xq.make_context, int(cu.cuEventCreate(0)), "no live cuda context"),
+        (xq.make_event, 0x10000, "nothing is at that address"),
+    ]:
+        with pytest.raises(xq.ArgumentError, match=message):
+            make("cuda", value)
+    with cu.pushed(foreign), pytest.raises(xq.ArgumentError, match="wrong kind: context"):
+        xq.make_queue("cuda", foreign)
+
+
+def test_our_own_module_tells_its_context(cu, queue, foreign):
+    program = xq.build_program(queue.context, PTX)
+    with cu.pushed(foreign):
+        assert xq.make_program("cuda", xq.get_native(program)).context == queue.context
+    with pytest.raises(xq.ArgumentError, match="module.*belongs to the context"):
+        xq.make_program("cuda", xq.get_native(program), context=xq.make_context("cuda", foreign))
+
+
+class Mislabelled:
+    """Says that it is in the GPU's memory, but the driver has never heard of it."""
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, **options):
+        capsule = np.zeros(4, "int32").__dlpack__()
+        contents = ctypes.pythonapi["PyCapsule_GetPointer"]
+        contents.restype = ctypes.POINTER(ctypes.c_uint64)
+        contents(ctypes.py_object(capsule), b"dltensor")[1] = 2
+        return capsule
+
+
+@xq.kernel
+def clear(i, x):
+    x[i] = 0
+
+
+def test_an_array_that_the_driver_does_not_know_is_refused(queue):
+    ours = queue.empty(4, "int32")
+    for act in (
+        lambda x: queue.parallel_for(4, clear, x),
+        lambda x: queue.copy(ours, x),
+        lambda x: queue.fill(x, 0),
+    ):
+        with pytest.raises(xq.ArgumentError, match="not memory that NVIDIA CUDA allocated"):
+            act(Mislabelled())
+
+
 def test_a_stream_of_another_context_is_refused(cu, device, foreign):
     with cu.pushed(foreign):
         stream = cu.cuStreamCreate(NON_BLOCKING)

@@ -32,6 +32,20 @@ def test_a_gpu_newer_than_nvrtc_gets_ptx():
     assert b".entry" in build_image(SOURCE, None, [], 990).binary
 
 
+def test_a_gpu_between_two_that_nvrtc_knows_gets_the_older_ones_ptx():
+    assert b".target sm_90\n" in build_image(SOURCE, None, [], 95).binary
+
+
+def test_a_gpu_older_than_nvrtc_is_explained():
+    with pytest.raises(xq.UnsupportedError, match=r"capability \d.\d or later.*this GPU's is 3.7"):
+        build_image(SOURCE, None, [], 37)
+
+
+def test_an_nvrtc_of_a_later_cuda_than_the_drivers_is_explained():
+    with pytest.raises(xq.UnsupportedError, match="driver for CUDA 11.8 cannot load"):
+        build_image(SOURCE, None, [], 90, driver_version=11080)
+
+
 @pytest.mark.parametrize(
     ("code", "language", "options", "error", "message"),
     [

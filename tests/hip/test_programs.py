@@ -110,7 +110,8 @@ def test_launches_that_do_not_fit_are_refused(queue, code_object):
         (64, (np.int32(1),), "argument"),
         (xq.NDRange(128, 128), (x,), "64"),
         (xq.NDRange(2**32, 64), (x,), r"2\*\*32"),
-        (xq.NDRange((2**21, 64), (1, 64)), (x,), r"2\*\*21"),
+        (xq.NDRange((65537, 64), (1, 64)), (x,), "65,536 groups"),
+        (xq.NDRange((65537, 1, 64), (1, 1, 64)), (x,), "65,536 groups"),
     ]:
         with pytest.raises(xq.Error, match=message):
             queue.parallel_for(size, program["reverse"], *arguments)
@@ -118,6 +119,20 @@ def test_launches_that_do_not_fit_are_refused(queue, code_object):
     with pytest.raises(xq.ArgumentError, match="argument 3.*NumPy scalar"):
         queue.parallel_for(64, program["scale"], x, np.int8(0), 2, np.int64(64))
     check_scale(queue, program["scale"])
+
+
+@xq.kernel
+def count_groups(item, count):
+    xq.atomic_add(count, 0, 1)
+
+
+def test_the_most_groups_that_hip_takes_run_and_python_kernels_have_more(queue):
+    source = 'extern "C" __global__ void last(int *x) { if (blockIdx.y == 65535) *x = 1; }'
+    count = queue.zeros(1, "int32")
+    last = xq.build_program(queue.context, source)["last"]
+    queue.parallel_for(xq.NDRange((65536, 1), (1, 1)), last, count)
+    queue.parallel_for(xq.NDRange((65537, 1), (1, 1)), count_groups, count)
+    assert count.item() == 1 + 65537
 
 
 def test_a_compile_error_has_its_log(queue):

@@ -252,7 +252,11 @@ def test_platforms_devices_and_contexts_round_trip(hip, device):
     assert (device.name, device.type) == (properties.name, "gpu")
 
 
-def test_bad_handles_are_refused(hip, other_device, stream):
+def test_bad_handles_are_refused(hip, queue, other_device, stream):
+    ours, program = queue.marker(), xq.build_program(queue.context, "__global__ void f() {}")
+    [context], module = xq.get_native(queue.context), xq.get_native(program)
+    with hip.on(int(xq.get_native(other_device))):
+        assert xq.make_program("hip", module).context == queue.context
     dead = hip.StreamCreate()
     event = hip.EventCreate()
     hip.StreamDestroy(dead)
@@ -262,7 +266,16 @@ def test_bad_handles_are_refused(hip, other_device, stream):
         (lambda: xq.make_queue("hip", event), "wrong kind"),
         (lambda: xq.make_event("hip", stream), "wrong kind"),
         (lambda: xq.make_event("hip", 0), "null"),
-        (lambda: xq.make_context("hip", int(stream)), "no hip context"),
+        (lambda: xq.make_context("hip", int(event)), "no hip context"),
+        (lambda: xq.make_context("hip", int(stream)), "wrong kind: stream"),
+        (lambda: xq.make_event("hip", int(stream)), "wrong kind: stream"),
+        (lambda: xq.make_program("hip", int(context)), "wrong kind: context"),
+        (lambda: xq.make_program("hip", int(xq.get_native(ours))), "wrong kind: event"),
+        (lambda: xq.make_event("hip", 0x10000), "nothing is at that address"),
+        (
+            lambda: xq.make_program("hip", module, context=other_device.default_context),
+            "belongs to",
+        ),
         (lambda: xq.make_device("hip", 99), "no device 99"),
         (lambda: xq.make_queue("hip", stream, device=other_device), "not on device"),
         (lambda: xq.make_queue("hip", stream, context=other_device.default_context), "belongs to"),

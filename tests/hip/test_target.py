@@ -34,6 +34,22 @@ def everything(item, x, wide, counts):
         xq.atomic_max(counts, 0, xq.subgroup_size())
 
 
+@xq.kernel
+def fill_local_memory(item, x):
+    tile = xq.local_array(320 * 256, np.float32)
+    tile[item.local_id(0)] = x[0]
+    xq.barrier()
+    x[0] = tile[int(x[1])]
+
+
+def test_gfx1250_compiles_as_far_as_the_linker_which_is_too_old(monkeypatch):
+    monkeypatch.setattr(type(rocm.comgr()), "knows", lambda comgr, arch: True)
+    monkeypatch.setattr(AmdgpuTarget, "link", lambda target, output: output.binary)
+    monkeypatch.setattr(AmdgpuTarget, "fingerprint", lambda target: "not linked")
+    assembly = compile_for("gfx1250", fill_local_memory, size=xq.NDRange(256, 256)).assembly
+    assert ".wavefront_size: 32" in assembly and ".group_segment_fixed_size: 327680" in assembly
+
+
 def test_every_listed_architecture_compiles_and_links():
     arguments = (X, X.astype("float64"), X.astype("int32"))
     for arch in ARCHITECTURES:
@@ -41,7 +57,8 @@ def test_every_listed_architecture_compiles_and_links():
             compiled = compile_for(arch, everything, *arguments, size=xq.NDRange(256, 256))
         except xq.CompileError as error:
             # These are newer than the rig's ROCm.
-            assert arch in ("gfx950", "gfx1153") and f"does not know {arch}" in str(error)
+            assert arch in ("gfx950", "gfx1153", "gfx1250", "gfx1251")
+            assert f"does not know {arch}" in str(error)
             continue
         _, kernel = code_objects.read(compiled.binary)
         assert kernel[".group_segment_fixed_size"] == 1200

@@ -2,6 +2,7 @@
 
 HERE := $(patsubst %/,%,$(dir $(abspath $(lastword $(MAKEFILE_LIST)))))
 RIGS ?= $(HERE)/../../../.rigs
+PYTHON ?= python3
 RIG := $(abspath $(RIGS))/cuda
 
 .PHONY: all
@@ -9,7 +10,12 @@ all: $(RIG)/env.sh
 
 $(RIG)/libcuda.so.1: $(HERE)/libcuda.c
 	@mkdir -p $(@D)
-	$(CC) -O1 -g -Wall -shared -fPIC -pthread -Wl,-soname,libcuda.so.1 $< -o $@ -ldl
+	$(CC) -O1 -g -Wall -shared -fPIC -pthread -Wl,-Bsymbolic,-soname,libcuda.so.1 $< -o $@ -ldl
 
-$(RIG)/env.sh: $(RIG)/libcuda.so.1
+# The oldest bindings that the plugin takes, where the environment has the newest.
+$(RIG)/bindings12/.installed:
+	$(PYTHON) -m pip install --quiet --upgrade --no-deps --target $(@D) cuda-bindings==12.9.4
+	touch $@
+
+$(RIG)/env.sh: $(RIG)/libcuda.so.1 $(RIG)/bindings12/.installed
 	echo 'export LD_LIBRARY_PATH="$(RIG)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"' > $@

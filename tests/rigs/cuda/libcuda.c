@@ -5,7 +5,8 @@
  * Memory is the host's. Copies and fills run in their stream's order, whenever a call finds them
  * ready. Kernels do not run, bar the tests' `hold`, which stops its stream until a flag is set.
  *
- * SIMULATED_CUDA_VERSION and SIMULATED_CUDA_INIT set what the first two calls answer.
+ * It acts as driver 550, for CUDA 12.4, and has no entry point and takes no PTX that is newer.
+ * SIMULATED_CUDA_VERSION sets another version, and SIMULATED_CUDA_INIT what cuInit answers.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -19,6 +20,7 @@
 
 enum {
     INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, INVALID_PTX = 218,
+    UNSUPPORTED_PTX_VERSION = 222,
     INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600, CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901, CAPTURE_ISOLATION = 905, CAPTURED_EVENT = 907,
 };
@@ -112,6 +114,8 @@ static int setting(const char *name, int otherwise) {
     return getenv(name) ? atoi(getenv(name)) : otherwise;
 }
 
+static int driver_version(void) { return setting("SIMULATED_CUDA_VERSION", 12040); }
+
 /* Running commands. The lock is held. */
 
 static int run(Command *command) {
@@ -176,7 +180,7 @@ static void finish_context(Object *context) {
 /* Starting, and devices */
 
 int cuInit(unsigned flags) { return setting("SIMULATED_CUDA_INIT", 0); }
-int cuDriverGetVersion(int *out) { *out = setting("SIMULATED_CUDA_VERSION", 13000); return 0; }
+int cuDriverGetVersion(int *out) { *out = driver_version(); return 0; }
 int cuGetErrorName(int status, const char **out) { *out = "CUDA_ERROR_SIMULATED"; return 0; }
 int cuGetErrorString(int status, const char **out) { *out = "a simulated error"; return 0; }
 /* NVRTC asks for this, to use the driver's cache. */
@@ -211,10 +215,10 @@ int cuCtxSetCurrent(Object *context) {
     return context ? cuCtxPushCurrent(context) : 0;
 }
 
-int cuCtxGetDevice_v2(int *out, Object *context) {
-    if (context->kind != CONTEXT) return INVALID_CONTEXT;
-    *out = context->device;
-    return 0;
+/* Of the calls that take a context, this alone is safe with a handle of another kind. */
+int cuCtxGetApiVersion(Object *context, unsigned *out) {
+    *out = 3020;
+    return context->kind == CONTEXT ? 0 : INVALID_CONTEXT;
 }
 
 static void start_context(Object *context, int device) {
@@ -224,7 +228,7 @@ static void start_context(Object *context, int device) {
 }
 
 /* Like a real driver's heap, this gives a destroyed context's address to the next. */
-int cuCtxCreate(Object **out, void *parameters, unsigned flags, int device) {
+int cuCtxCreate(Object **out, unsigned flags, int device) {
     LOCKED;
     start_context(*out = spare_context ? spare_context : create(CONTEXT, NULL), device);
     spare_context = NULL;
@@ -362,7 +366,8 @@ int cuEventDestroy(Object *event) { return destroy(event, EVENT); }
 int cuEventElapsedTime(float *out, Object *start, Object *end) { *out = 1; return 0; }
 
 int cuStreamGetCtx(Object *stream, Object **out) {
-    if (stream->kind != STREAM) return INVALID_HANDLE;
+    if (stream->kind != CONTEXT && stream->kind != STREAM) return INVALID_HANDLE;
+    live(stream, STREAM);
     *out = stream->parent;
     return 0;
 }
@@ -471,6 +476,9 @@ int cuModuleLoadDataEx(Object **out, const char *text, unsigned count, int *opti
             if (options[i] == ERROR_LOG) strcpy(values[i], "ptxas fatal: no kernel");
         return INVALID_PTX;
     }
+    int major = 0, minor = 0;
+    if (strstr(text, ".version")) sscanf(strstr(text, ".version"), ".version %d.%d", &major, &minor);
+    if (10 * major + minor > (driver_version() < 13000 ? 84 : 90)) return UNSUPPORTED_PTX_VERSION;
     Object *module = *out = create(MODULE, CURRENT);
     while ((text = strstr(text, ".entry"))) {
         Object *function = create(FUNCTION, module);
@@ -487,7 +495,7 @@ int cuModuleLoadDataEx(Object **out, const char *text, unsigned count, int *opti
 }
 
 int cuModuleLoadData(Object **out, const char *text) { return cuModuleLoadDataEx(out, text, 0, 0, 0); }
-int cuModuleUnload(Object *module) { NEED_CONTEXT; return destroy(module, MODULE); }
+int cuModuleUnload(Object *module) { NEED_CONTEXT; UNSAFE; return destroy(module, MODULE); }
 int cuFuncGetName(const char **out, Object *function) { *out = function->name; return 0; }
 int cuFuncGetModule(Object **out, Object *function) { *out = live(function, FUNCTION)->parent; return 0; }
 int cuFuncGetAttribute(int *out, int attribute, Object *function) { *out = 1024; return 0; }
@@ -534,13 +542,16 @@ int cuLaunchKernel(Object *function, unsigned gx, unsigned gy, unsigned gz, unsi
 }
 
 int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags, int *found) {
+    *out = NULL;
+    if (version > driver_version()) return INVALID_VALUE;
     Dl_info self;
     dladdr(primaries, &self);
     void *library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-    char versioned[256];
-    snprintf(versioned, sizeof versioned, "%s_v2", name);
-    *out = version >= 12000 ? dlsym(library, versioned) : NULL;
-    if (!*out) *out = dlsym(library, name);
+    if (version >= 12000 && !strcmp(name, "cuGetProcAddress")) name = "cuGetProcAddress_v2";
+    /* These have had other parameters since. */
+    int changed = (version >= 11040 && !strcmp(name, "cuCtxCreate")) ||
+                  (version >= 13000 && !strcmp(name, "cuCtxGetDevice"));
+    if (!changed) *out = dlsym(library, name);
     if (found) *found = *out == NULL;
     return 0;
 }

@@ -7,6 +7,7 @@ PYTHON ?= python3
 RIG := $(abspath $(RIGS))/hip
 ROCM := $(RIG)/rocm
 STAND_IN := $(RIG)/libhsa-stand-in.so
+FRONT := $(ROCM)/lib/libamdhip64.so.7
 LLVM := libLLVM.so.19.1
 OWN_LLVM := libLLVM-comgr.so
 SOURCES := $(wildcard $(HERE)/hsa/*.cpp $(HERE)/hsa/*.c)
@@ -51,7 +52,19 @@ $(STAND_IN): $(OBJECTS) $(HERE)/hsa/exports.map
 		-Wl,-soname,libhsa-runtime64.so.1,--version-script,$(HERE)/hsa/exports.map
 	ln -sf $@ $(ROCM)/lib/libhsa-runtime64.so.1
 
-$(RIG)/env.sh: $(HERE)/env.sh.in $(HERE)/python/hip_rig/twins.py $(STAND_IN) \
+# The runtime behind the front is renamed, so that the two count as one copy. The calls that are
+# left out give no status, or have more arguments than the front passes on.
+$(FRONT): $(HERE)/rocm7.c $(ROCM)/.installed
+	@mkdir -p $(RIG)/objects
+	cd $(@D) && ../bin/patchelf --set-soname librocm6.so --output runtime.new libamdhip64.so.6 && \
+		mv runtime.new librocm6.so
+	nm -D --defined-only $(@D)/librocm6.so | sed -n 's/.* T \(hip[A-Z][^@]*\).*/FORWARD(\1)/p' | \
+		grep -v 'Name\|String\|ChannelDesc\|Ext.*Launch\|HccModule' | sort -u > $(RIG)/objects/forwarded.h
+	$(CC) $(FLAGS) -shared -I$(RIG)/objects $< -o $@ \
+		-Wl,--no-as-needed,-rpath,'$$ORIGIN' -L$(@D) -lrocm6 -Wl,--as-needed -ldl
+	ln -sf $(@F) $(@D)/libamdhip64.so
+
+$(RIG)/env.sh: $(HERE)/env.sh.in $(HERE)/python/hip_rig/twins.py $(STAND_IN) $(FRONT) \
 		$(ROCM)/lib/$(OWN_LLVM) $(RIG)/packages/.installed
 	rm -rf $(RIG)/twins
 	sed -e 's|@RIG@|$(RIG)|g' -e 's|@HERE@|$(HERE)|g' $< > $@

@@ -1,11 +1,15 @@
 """The table of vendor calls beneath the stream drivers."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from crossqueue.plugin.drivers import MemoryKind, Parameter
 from crossqueue.plugin.native import NativeCalls
+
+if TYPE_CHECKING:
+    from crossqueue.plugin.streams.drivers import StreamContext
 
 HandleKind: TypeAlias = Literal[
     "platform", "device", "context", "stream", "event", "module", "function", "pointer"
@@ -30,9 +34,19 @@ class StreamApi(ABC):
 
     backend: str
     native_calls: NativeCalls
-    """Every launch goes through these. Each context fills in `current` for itself."""
+    """Every launch goes through these, and `launch` is the address of one function. Each context
+    fills in `current` for itself."""
     default_streams: frozenset[int]
     """The stream handles that are names rather than addresses, and cannot be destroyed."""
+
+    @functools.cached_property
+    def _made(self) -> "dict[int, tuple[HandleKind, StreamContext]]":
+        """The live handles that the drivers made. A vendor cannot be asked about most of them."""
+        return {}
+
+    def second_copy(self) -> str | None:
+        """If the process has another copy of the vendor's library, say which, and the remedy."""
+        return None
 
     @abstractmethod
     def kind_of(self, source: object) -> HandleKind | None:

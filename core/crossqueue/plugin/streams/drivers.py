@@ -8,7 +8,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from crossqueue.errors import ArgumentError, UnsupportedError
 from crossqueue.plugin.drivers import (
@@ -26,7 +26,7 @@ from crossqueue.plugin.drivers import (
     check_local_bytes,
 )
 from crossqueue.plugin.native import LAUNCH_BUFFER, LAUNCH_BUFFER_SIZE
-from crossqueue.plugin.streams.api import StreamApi
+from crossqueue.plugin.streams.api import Allocation, HandleKind, StreamApi
 
 if TYPE_CHECKING:
     from crossqueue.compiler.compiled import CompiledKernel
@@ -108,9 +108,38 @@ class StreamContext(ContextDriver):
 
     def destroy(self, call: Callable[[int], None], handle: int) -> None:
         """Destroy one of this context's objects, unless it has gone with the context."""
+        self.api._made.pop(handle, None)
         if self.is_alive():
             with self.outside_capture():
                 call(handle)
+
+    def _note(self, handle: int, kind: HandleKind) -> int:
+        self.api._made[handle] = kind, self
+        return handle
+
+    def find_reachable(self, pointer: int) -> Allocation:
+        """Describe the allocation that a user's pointer lies in, or refuse it."""
+        found = self.api.find_allocation(pointer)
+        if found is None:
+            raise ArgumentError(
+                f"{pointer:#x} is not memory that {self.device.platform.name} allocated or "
+                "registered, so the device cannot reach it: "
+                f"{self.api.second_copy() or 'copy it with queue.array()'}"
+            )
+        if found.kind == "device" and found.device != self.device.handle:
+            raise ArgumentError(
+                f"the memory at {pointer:#x} is on device {found.device}, which device "
+                f"{self.device.handle} cannot reach: use a queue of that device, or copy it"
+            )
+        return found
+
+    def check_foreign(self, address: int, nbytes: int) -> bool:
+        found = self.find_reachable(address)
+        if found.end is not None and address + nbytes > found.end:
+            # An allocator may map one array from many pieces, as PyTorch's expandable one does.
+            self.find_reachable(address + nbytes - 1)
+        # A library is linked to one runtime, which is now known to be ours.
+        return True
 
     def prepare_thread(self) -> None:
         self.api.exchange_capture_mode(_RELAXED_CAPTURE)
@@ -124,7 +153,7 @@ class StreamContext(ContextDriver):
 
     def create_queue(self) -> StreamQueue:
         with self.outside_capture():
-            return self.wrap_stream(self.api.create_stream())
+            return self.wrap_stream(self._note(self.api.create_stream(), "stream"))
 
     def wrap_stream(self, stream: int) -> StreamQueue:
         """Give a driver for one of this context's streams."""
@@ -132,12 +161,12 @@ class StreamContext(ContextDriver):
 
     def create_event(self, timing: bool) -> StreamEvent:
         with self.outside_capture():
-            return StreamEvent(self, self.api.create_event(timing))
+            return StreamEvent(self, self._note(self.api.create_event(timing), "event"))
 
     def load_module(self, image: bytes) -> StreamProgram:
         """Load code that the driver takes as it is."""
         with self.outside_capture():
-            return StreamProgram(self, self.api.load_module(image))
+            return StreamProgram(self, self._note(self.api.load_module(image), "module"))
 
     def load(self, compiled: CompiledKernel) -> tuple[ProgramDriver, KernelDriver]:
         program = self.load_module(compiled.code.binary)
@@ -181,7 +210,7 @@ class StreamQueue(QueueDriver):
             calls.launch_end,
         )
         with self.context.current():
-            status = _LaunchFunction(calls.launch)(
+            status = _LaunchFunction(cast(int, calls.launch))(
                 kernel.handle,
                 *launch.grid,
                 *launch.block,

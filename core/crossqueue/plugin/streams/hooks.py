@@ -27,6 +27,7 @@ from crossqueue.plugin.streams.drivers import (
     StreamKernel,
     StreamProgram,
 )
+from crossqueue.plugin.streams.process import is_readable
 
 _LOWEST_ADDRESS = 4096
 _ADDRESS_END = 2**56
@@ -74,9 +75,9 @@ class StreamPlatform(PlatformDriver):
     def context_of_stream(self, stream: int) -> StreamContext:
         """Give the context of a stream that is not one of the default streams."""
 
-    def can_reach(self, device: DeviceDriver, owner: int) -> bool:
-        """Say whether kernels on a device can use the device memory of the one named `owner`."""
-        return device.handle == owner
+    def kind_at(self, address: int) -> HandleKind | None:
+        """Tell the kind of somebody's handle, where that needs no call that would follow it."""
+        return None
 
 
 class StreamPlugin(ABC):
@@ -135,6 +136,7 @@ class StreamPlugin(ABC):
         platform = self._platform
         if handle.value in platform.api.default_streams:
             self._check_kind(handle, "stream")
+            self._check_runtime(handle, "stream")
             if context is None and device is not None:
                 context = platform.usual_context(device)
             return self._given_or_current(context).wrap_stream(handle.value)
@@ -158,12 +160,12 @@ class StreamPlugin(ABC):
     @hookimpl
     def make_event(self, handle: Handle, context: ContextDriver | None) -> EventDriver:
         event = self._address(handle, "event")
-        return StreamEvent(self._given_or_current(context), event)
+        return StreamEvent(self._context_of(event, context), event)
 
     @hookimpl
     def make_program(self, handle: Handle, context: ContextDriver | None) -> ProgramDriver:
         module = self._address(handle, "module")
-        return StreamProgram(self._given_or_current(context), module)
+        return StreamProgram(self._context_of(module, context), module)
 
     @hookimpl
     def make_kernel(self, handle: Handle, program: ProgramDriver) -> KernelDriver:
@@ -184,17 +186,7 @@ class StreamPlugin(ABC):
         pointer = handle.value
         if not 0 < pointer < _ADDRESS_END:
             raise ArgumentError(f"the pointer {pointer:#x} is null or no address")
-        found = self._platform.api.find_allocation(pointer)
-        if found is None:
-            raise ArgumentError(
-                f"{pointer:#x} is not memory that {self._platform.name} allocated or registered, "
-                "so the device cannot reach it: copy it with queue.array()"
-            )
-        if found.kind == "device" and not self._platform.can_reach(context.device, found.device):
-            raise ArgumentError(
-                f"the memory at {pointer:#x} is on device {found.device}, which device "
-                f"{context.device.handle} cannot reach: use a queue of that device, or copy it"
-            )
+        found = cast(StreamContext, context).find_reachable(pointer)
         if found.end is not None and pointer + nbytes > found.end:
             raise ArgumentError(
                 f"the array needs {nbytes} bytes at {pointer:#x}, but the allocation ends after "
@@ -226,6 +218,35 @@ class StreamPlugin(ABC):
             return self._platform.current_context()
         return cast(StreamContext, context)
 
+    def _made(self, address: int) -> tuple[HandleKind, StreamContext] | None:
+        made = self._platform.api._made.get(address)
+        return made if made is not None and made[1].is_alive() else None
+
+    def _context_of(self, address: int, given: ContextDriver | None) -> StreamContext:
+        """Give the context of an event or a module. It is known only if crossqueue made them."""
+        made = self._made(address)
+        if made is None:
+            return self._given_or_current(given)
+        kind, own = made
+        if given is not None and given.handle != own.handle:
+            raise ArgumentError(
+                f"the {kind} {address:#x} belongs to the context {own.handle:#x} on device "
+                f"{own.device.handle}, not to the context {given.handle:#x}: give its own "
+                "context, or none"
+            )
+        return own if given is None else cast(StreamContext, given)
+
+    def _check_runtime(self, handle: Handle, wanted: HandleKind) -> None:
+        """Refuse a bare number, if it may come from another copy of the vendor's library."""
+        api = self._platform.api
+        source = handle.source
+        if isinstance(source, _KnownHandle) or api.kind_of(source) or self._made(handle.value):
+            return
+        if (cause := api.second_copy()) is not None:
+            raise ArgumentError(
+                f"the {api.backend} {wanted} {handle.value:#x} may be another runtime's: {cause}"
+            )
+
     def _check_kind(self, handle: Handle, wanted: HandleKind) -> None:
         api = self._platform.api
         source = handle.source
@@ -235,11 +256,7 @@ class StreamPlugin(ABC):
                 f"not of {api.backend}"
             )
         kind = source.kind if isinstance(source, _KnownHandle) else api.kind_of(source)
-        if kind not in (None, wanted):
-            raise ArgumentError(
-                f"a {api.backend} {wanted} handle is needed, but {handle.value:#x} is of the "
-                f"wrong kind: {kind}"
-            )
+        _expect(api, handle.value, wanted, kind)
 
     def _address(self, handle: Handle, wanted: HandleKind) -> int:
         """Refuse what cannot be an object's address, since the driver follows it unchecked."""
@@ -255,4 +272,19 @@ class StreamPlugin(ABC):
             raise ArgumentError(
                 f"{value:#x} is no {api.backend} {wanted} handle: it points to device memory"
             )
+        made = self._made(value)
+        if made is None and not is_readable(value):
+            raise ArgumentError(
+                f"{value:#x} is no {api.backend} {wanted} handle: nothing is at that address"
+            )
+        self._check_runtime(handle, wanted)
+        _expect(api, value, wanted, made[0] if made else self._platform.kind_at(value))
         return value
+
+
+def _expect(api: StreamApi, value: int, wanted: HandleKind, kind: HandleKind | None) -> None:
+    if kind not in (None, wanted):
+        raise ArgumentError(
+            f"a {api.backend} {wanted} handle is needed, but {value:#x} is of the "
+            f"wrong kind: {kind}"
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,14 +19,21 @@ from crossqueue.plugin import (
     OutOfMemoryError,
     Parameter,
 )
-from crossqueue.plugin.streams import Allocation, HandleKind, StreamApi, match_symbol
+from crossqueue.plugin.streams import (
+    Allocation,
+    HandleKind,
+    StreamApi,
+    loaded_libraries,
+    match_symbol,
+)
+from crossqueue_cuda.toolkit import version_text
 
 NULL_STREAM = 0
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
 
-_OLDEST_VERSION = 13000
-_INSTALL_DRIVER = "install NVIDIA's driver, 580 or later"
+_OLDEST_VERSION = 12040
+_INSTALL_DRIVER = "install NVIDIA's driver, 550 or later"
 _LOG_BYTES = 16384
 
 _Result = driver.CUresult
@@ -33,6 +41,7 @@ _Result = driver.CUresult
 _PointerAttributesFunction = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64
 )
+_ElapsedTimeFunction = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
 _BUFFER_ID = (ctypes.c_int * 1)(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID)
 _ALLOCATION = (ctypes.c_int * 5)(
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -130,24 +139,29 @@ def parameter_place(function: int, index: int) -> tuple[int, int]:
     return offset, size
 
 
-def _start() -> str:
+def _start() -> int:
     """Initialise the driver, and give its version."""
     try:
-        version = call(driver.cuDriverGetVersion)
+        version = int(call(driver.cuDriverGetVersion))
     except RuntimeError as failure:
         raise BackendUnavailableError(
             f"NVIDIA's driver library, libcuda.so.1, did not load: {_INSTALL_DRIVER}"
         ) from failure
-    text = f"CUDA {version // 1000}.{version % 1000 // 10}"
     if version < _OLDEST_VERSION:
         raise BackendUnavailableError(
-            f"the driver is for {text}, and CUDA 13.0 is needed: {_INSTALL_DRIVER}"
+            f"the driver is for {version_text(version)}, and {version_text(_OLDEST_VERSION)} is "
+            f"needed: {_INSTALL_DRIVER}"
         )
     (status,) = driver.cuInit(0)
     if status:
         remedy = _START_REMEDIES.get(status, "check that nvidia-smi works")
+        if len(copies := loaded_libraries("cuda")) > 1:
+            remedy += (
+                f". This process has more than one copy of the driver, "
+                f"{' and '.join(copy.path for copy in copies)}, and only the first may start"
+            )
         raise BackendUnavailableError(f"cuInit failed with {status.name}: {remedy}")
-    return text
+    return version
 
 
 def _address(name: str) -> int:
@@ -169,14 +183,56 @@ class CudaApi(StreamApi):
     def __init__(self) -> None:
         self.version = _start()
         self._limit_lock = threading.Lock()
+        addresses: dict[str, Any] = {field: _address(name) for field, name in _NATIVE_NAMES.items()}
         self.native_calls = NativeCalls(
-            **{field: _address(name) for field, name in _NATIVE_NAMES.items()},
+            **addresses,
             relaxed_mode=int(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED),
             not_ready=int(_Result.CUDA_ERROR_NOT_READY),
             error=lambda field, status: error(_NATIVE_NAMES.get(field, field), status),
         )
         # The binding of this one says that all memory is on device 0 (seen in cuda-bindings 13.3).
         self._pointer_attributes = _PointerAttributesFunction(_address("cuPointerGetAttributes"))
+        # CUDA 13's binding of this one needs driver 570.
+        self._elapsed_time = _ElapsedTimeFunction(_address("cuEventElapsedTime"))
+
+    def second_copy(self) -> str | None:
+        copies = loaded_libraries("cuda")
+        others = [copy.path for copy in copies if len(copies) > 1 and self._runs_apart(copy.path)]
+        if not others:
+            return None
+        return (
+            f"this process has a second copy of NVIDIA's driver, {' and '.join(others)}, which "
+            "shares nothing with crossqueue's. To have only one, take libcuda out of the folders "
+            "of the library that brings it"
+        )
+
+    def _runs_apart(self, path: str) -> bool:
+        """Say whether a libcuda has a state of its own. That of WSL only forwards to another."""
+        try:
+            exchange = ctypes.CDLL(path, os.RTLD_NOLOAD).cuThreadExchangeStreamCaptureMode
+        except (OSError, AttributeError):
+            return False
+        mark = int(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        earlier, mode = self.exchange_capture_mode(mark), ctypes.c_int(mark)
+        try:
+            # One that fails has not started, and so has made no handles.
+            if exchange(ctypes.byref(mode)):
+                return False
+            seen = mode.value
+            exchange(ctypes.byref(mode))
+            return seen != mark
+        finally:
+            self.exchange_capture_mode(earlier)
+
+    def device_of_context(self, context: int) -> int:
+        """Give a context's device, or raise if the address is not a live context's."""
+        # The driver checks the handle in this call. In the others it would follow it.
+        call(driver.cuCtxGetApiVersion, context)
+        call(driver.cuCtxPushCurrent, context)
+        try:
+            return int(call(driver.cuCtxGetDevice))
+        finally:
+            call(driver.cuCtxPopCurrent)
 
     def kind_of(self, source: object) -> HandleKind | None:
         return _KINDS.get(type(source))
@@ -259,7 +315,10 @@ class CudaApi(StreamApi):
         return not status
 
     def elapsed_milliseconds(self, start: int, end: int) -> float:
-        return float(call(driver.cuEventElapsedTime, start, end))
+        milliseconds = ctypes.c_float()
+        if status := self._elapsed_time(ctypes.byref(milliseconds), start, end):
+            raise error("cuEventElapsedTime", status)
+        return milliseconds.value
 
     def is_capturing(self, stream: int) -> bool:
         return bool(int(call(driver.cuStreamIsCapturing, _named(stream))))
@@ -294,6 +353,11 @@ class CudaApi(StreamApi):
         failure = error("cuModuleLoadDataEx", status) if status else None
         if status in _BAD_CODE:
             text = log.partition(b"\0")[0].decode(errors="replace")
+            if status == _Result.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+                text += (
+                    f"\nThe PTX is newer than this driver, which is for "
+                    f"{version_text(self.version)}: build a cubin (-arch=sm_...), or update it"
+                )
             raise CompileError(f"the code does not load: {failure}\n{text}".strip())
         if failure is not None:
             raise failure

@@ -48,11 +48,15 @@ class CudaContext(StreamContext):
             # The device has faulted, which the next call will report.
             return True
 
+    def is_witnessed(self) -> bool:
+        """Say whether the context is known to live. Without a witness, that is only assumed."""
+        return self._witness is not None and self.is_alive()
+
     def wrap_stream(self, stream: int) -> StreamQueue:
         return CudaQueue(self, stream)
 
     def build(self, code: bytes, language: str | None, options: Sequence[str]) -> ProgramDriver:
-        image = build_image(code, language, options, self._capability)
+        image = build_image(code, language, options, self._capability, self.api.version)
         return CudaProgram(self, self.load_module(image.binary).handle, image.ptx)
 
     def load(self, compiled: CompiledKernel) -> tuple[ProgramDriver, KernelDriver]:
@@ -68,7 +72,7 @@ class CudaContext(StreamContext):
             return {}
         from crossqueue_cuda.libraries.catalogue import Catalogue
 
-        catalogue = Catalogue(self)
+        catalogue = Catalogue(self, self.api.version)
         self._closers.append(catalogue.close)
         return catalogue
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import uuid
 from collections.abc import Callable, Sequence
@@ -19,9 +20,10 @@ from crossqueue.plugin import (
     DriverError,
     Target,
 )
-from crossqueue.plugin.streams import StreamContext, StreamPlatform
+from crossqueue.plugin.streams import HandleKind, StreamContext, StreamPlatform
 from crossqueue_cuda.api import CudaApi, call, error
 from crossqueue_cuda.context import CudaContext, PrimaryContext
+from crossqueue_cuda.toolkit import version_text
 
 _DLPACK_CUDA = 2
 _DLPACK_CUDA_HOST = 3
@@ -52,7 +54,7 @@ class CudaPlatform(StreamPlatform):
         return list(self._devices.values())
 
     def wrap_context(self, handle: int) -> StreamContext:
-        device = self._devices[_ask(driver.cuCtxGetDevice_v2, handle, "context")]
+        device = self._devices[_ask(self.api.device_of_context, handle, "context")]
         if device.is_primary(handle):
             return device.default_context()
         with self._lock:
@@ -74,13 +76,23 @@ class CudaPlatform(StreamPlatform):
         return context if context and context.device is device else device.default_context()
 
     def context_of_stream(self, stream: int) -> StreamContext:
-        return self.wrap_context(_ask(driver.cuStreamGetCtx, stream, "stream"))
+        find = functools.partial(call, driver.cuStreamGetCtx)
+        return self.wrap_context(_ask(find, stream, "stream"))
+
+    def kind_at(self, address: int) -> HandleKind | None:
+        known = self._contexts.get(address)
+        is_context = (
+            address == self.api.get_current()
+            or (known is not None and known.is_witnessed())
+            or any(device.has_retained(address) for device in self._devices.values())
+        )
+        return "context" if is_context else None
 
 
-def _ask(function: Callable[..., Any], handle: int, kind: str) -> int:
+def _ask(function: Callable[[int], Any], handle: int, kind: str) -> int:
     """Ask the driver about a user's handle, which it may not know."""
     try:
-        return int(call(function, handle))
+        return int(function(handle))
     except DriverError as failure:
         if failure.fatal:
             raise
@@ -119,7 +131,7 @@ class CudaDevice(DeviceDriver):
             compute_units=self._attribute("MULTIPROCESSOR_COUNT"),
             memory_bytes=memory,
             max_allocation_bytes=memory,
-            driver_version=self.platform.api.version,
+            driver_version=version_text(self.platform.api.version),
             features=frozenset(features),
             dlpack=(_DLPACK_CUDA, self.handle),
             dlpack_kinds=(("host", _DLPACK_CUDA_HOST), ("shared", _DLPACK_CUDA_MANAGED)),
@@ -144,6 +156,9 @@ class CudaDevice(DeviceDriver):
 
     def is_default(self, context: ContextDriver) -> bool:
         return context is self._primary
+
+    def has_retained(self, context: int) -> bool:
+        return self._primary is not None and context == self._primary.handle
 
     def is_primary(self, context: int) -> bool:
         """Say whether a context is the primary one, without bringing that one to life."""

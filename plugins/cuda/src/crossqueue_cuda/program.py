@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
-from cuda.pathfinder import find_nvidia_header_directory
 
 from crossqueue.plugin import ArgumentError, CompileError, DriverError, Parameter, UnsupportedError
 from crossqueue.plugin.streams import StreamContext, StreamKernel, StreamProgram
 from crossqueue_cuda.api import parameter_place
+from crossqueue_cuda.toolkit import runtime_headers, version_text
 
 _ELF_MAGIC = b"\x7fELF"
 _FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
@@ -30,6 +30,7 @@ _PTX_VERSION = re.compile(rb"^[ \t]*\.version[ \t]+\d+\.\d+", re.MULTILINE)
 _PTX_COMMENT = re.compile(r"//[^\n]*|/\*(?:[^*]|\*(?!/))*+(?:\*/)?")
 _PTX_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*\(([^()]*)\)")
 _ARCH_OPTIONS = ("-arch", "--gpu-architecture")
+_USE_CUDA_12 = "pip uninstall nvidia-cuda-nvrtc, which hides nvidia-cuda-nvrtc-cu12"
 
 
 class Image(NamedTuple):
@@ -81,9 +82,13 @@ def _kind(declaration: str) -> str | None:
 
 
 def build_image(
-    code: bytes, language: str | None, options: Sequence[str], capability: int
+    code: bytes,
+    language: str | None,
+    options: Sequence[str],
+    capability: int,
+    driver_version: int | None = None,
 ) -> Image:
-    """Build for a device of a compute capability, such as 90."""
+    """Build for a device of a compute capability, such as 90, and a driver such as 12040."""
     chosen = (
         _guess(code)
         if language is None
@@ -100,7 +105,14 @@ def build_image(
     text = code.rstrip(b"\0").removeprefix(b"\xef\xbb\xbf")
     if b"\0" in text:
         raise CompileError(f"the code is binary, but {chosen} is text, and it is not a cubin")
-    return Image(text, text) if chosen == "ptx" else compile_source(text, options, capability)[0]
+    if chosen == "ptx":
+        return Image(text, text)
+    if driver_version is not None and nvrtc_version() // 1000 > driver_version // 1000:
+        raise UnsupportedError(
+            f"NVRTC is from {version_text(nvrtc_version())}, whose code a driver for "
+            f"{version_text(driver_version)} cannot load: update the driver, or {_USE_CUDA_12}"
+        )
+    return compile_source(text, options, capability)[0]
 
 
 def _guess(code: bytes) -> str:
@@ -140,19 +152,38 @@ def _read(size: Callable[..., Any], contents: Callable[..., Any], program: objec
     return output[:count]
 
 
-def _full_options(options: Sequence[str], capability: int) -> list[bytes]:
+def nvrtc_version() -> int:
+    """Load NVRTC, and give its version in the driver's form."""
     try:
-        supported = _call(nvrtc.nvrtcGetSupportedArchs)
+        _, major, minor = nvrtc.nvrtcVersion()
     except RuntimeError as failure:
         raise UnsupportedError(
-            "CUDA C++ needs NVRTC, which did not load: pip install nvidia-cuda-nvrtc"
+            "CUDA C++ needs NVRTC, which did not load: pip install nvidia-cuda-nvrtc-cu12"
         ) from failure
+    return int(1000 * major + 10 * minor)
+
+
+def _architecture(capability: int) -> str:
+    supported = _call(nvrtc.nvrtcGetSupportedArchs)
+    if capability in supported:
+        return f"sm_{capability}"
+    oldest, version = min(supported), nvrtc_version()
+    if capability < oldest:
+        remedy = f", or {_USE_CUDA_12}" if version >= 13000 else ""
+        raise UnsupportedError(
+            f"NVRTC from {version_text(version)} compiles for compute capability {oldest / 10} or "
+            f"later, and this GPU's is {capability / 10}: give PTX or a cubin{remedy}"
+        )
+    # For a GPU that NVRTC does not know, the driver finishes the job from an older one's PTX.
+    return f"compute_{max(each for each in supported if each < capability)}"
+
+
+def _full_options(options: Sequence[str], capability: int) -> list[bytes]:
+    nvrtc_version()
     full = [option.strip() for option in options]
     if not any(option.startswith(_ARCH_OPTIONS) for option in full):
-        # For a GPU newer than NVRTC, the driver finishes the job from PTX.
-        newest = max(supported)
-        full.append(f"-arch=compute_{newest}" if capability > newest else f"-arch=sm_{capability}")
-    headers = find_nvidia_header_directory("cudart")
+        full.append(f"-arch={_architecture(capability)}")
+    headers = runtime_headers()
     if headers is not None:
         full.append(f"--include-path={headers}")
     return [option.encode() for option in full]

@@ -5,8 +5,9 @@ import re
 from dataclasses import replace
 
 from crossqueue.plugin import Code, CompileError, Resources, UnsupportedError
-from crossqueue_cuda.program import compile_source
+from crossqueue_cuda.program import compile_source, nvrtc_version
 
+_NVRTC_WITH_CACHE = 12090
 _HEADER = re.compile(r"^\.(version|target|address_size) .*\n", re.MULTILINE)
 _FRAME = re.compile(r"(\d+) bytes stack frame, (\d+) bytes spill stores")
 
@@ -20,8 +21,9 @@ def measure(code: Code) -> Resources:
     text = json.dumps(f"ret; }}\n{module}\n.entry after() {{", ensure_ascii=False)
     source = f'extern "C" __global__ void before() {{ asm volatile({text}); }}'
     try:
-        # From its cache NVRTC would give no report.
-        options = [f"-arch={arch}", "--ptxas-options=-v", "--no-cache"]
+        options = [f"-arch={arch}", "--ptxas-options=-v"]
+        if nvrtc_version() >= _NVRTC_WITH_CACHE:
+            options.append("--no-cache")  # From its cache it would give no report.
         _, log = compile_source(source.encode(), options, capability=0)
     except (CompileError, UnsupportedError):
         return code.resources

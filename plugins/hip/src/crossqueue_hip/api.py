@@ -16,7 +16,7 @@ from crossqueue.plugin import (
     NativeCalls,
     OutOfMemoryError,
 )
-from crossqueue.plugin.streams import Allocation, HandleKind, StreamApi
+from crossqueue.plugin.streams import Allocation, HandleKind, StreamApi, loaded_libraries
 from crossqueue_hip import rocm
 
 NULL_STREAM = 0
@@ -25,15 +25,17 @@ PER_THREAD_STREAM = 2
 
 GRID_LIMITS = (
     "HIP takes fewer than 2**32 work-items along each dimension, fewer than 2**31 groups along "
-    "the last, and fewer than 2**21 groups along the others"
+    "the last, and at most 65,536 groups along the others: put the long dimension last"
 )
 
 _OLDEST_MAJOR = 6
 _LAUNCH_END = 3
 _POLL_SECONDS = 0.0001
+_ARENA_BYTES = 2**64 - 1
 
 _Error = hip.hipError_t
 
+# ROCm 6 goes on answering other calls after one of these.
 _FATAL = frozenset(
     {
         _Error.hipErrorAssert,
@@ -78,22 +80,28 @@ _MEMORY_KINDS: dict[Any, MemoryKind] = {
 
 def error(name: str, status: int) -> Exception:
     """Make the exception for a call that failed."""
-    _forget_error()
+    # Keep our failure from a library that checks the thread's last error, as PyTorch does.
+    hip.hipGetLastError()
+    # After a fault, ROCm 7 fails every call, with a status that may also have a harmless meaning.
+    fatal = status in _FATAL or bool(hip.hipGetDevice()[0])
     try:
         known = _Error(status)
     except ValueError:
-        return DriverError(name, "an unknown error", status)
-    if known == _Error.hipErrorOutOfMemory:
+        return DriverError(name, "an unknown error", status, fatal=fatal)
+    if not fatal and known == _Error.hipErrorOutOfMemory:
         return OutOfMemoryError(f"{name} failed with {known.name}: free some device memory")
     if name == _NATIVE_NAMES["launch"] and known == _Error.hipErrorInvalidConfiguration:
         return ArgumentError(f"the range is too large: {GRID_LIMITS}")
     detail = str(hip.hipGetErrorString(known)[1])
-    return DriverError(name, known.name, int(status), detail, fatal=known in _FATAL)
+    return DriverError(name, known.name, int(status), detail, fatal=fatal)
 
 
-def _forget_error() -> None:
-    """Keep our failure from a library that checks the thread's last error, as PyTorch does."""
-    hip.hipGetLastError()
+def _tolerate(name: str, status: int) -> Exception:
+    """Take a failure for a call's answer, unless the device has faulted."""
+    failure = error(name, status)
+    if isinstance(failure, DriverError) and failure.fatal:
+        raise failure
+    return failure
 
 
 def call(function: Callable[..., Any], *arguments: object) -> Any:
@@ -106,7 +114,7 @@ def call(function: Callable[..., Any], *arguments: object) -> Any:
 
 def _load() -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(rocm.library_path("amdhip64"))
+        return rocm.bind(hip, rocm.RUNTIME)
     except OSError as failure:
         raise BackendUnavailableError(
             f"AMD's HIP runtime did not load ({failure}): {rocm.INSTALL}"
@@ -138,8 +146,11 @@ class HipApi(StreamApi):
     def __init__(self) -> None:
         self._library = _load()
         self.version = _start()
+        addresses: dict[str, Any] = {
+            field: self._address(name) for field, name in _NATIVE_NAMES.items()
+        }
         self.native_calls = NativeCalls(
-            **{field: self._address(name) for field, name in _NATIVE_NAMES.items()},
+            **addresses,
             query=0,  # See `query_event`.
             not_ready=int(_Error.hipErrorNotReady),
             launch_end=_LAUNCH_END,
@@ -148,6 +159,32 @@ class HipApi(StreamApi):
 
     def _address(self, name: str) -> int:
         return ctypes.cast(self._library[name], ctypes.c_void_p).value or 0
+
+    def _call(self, name: str, *arguments: object) -> None:
+        """Make a call that AMD's bindings get wrong."""
+        if status := getattr(self._library, name)(*arguments):
+            raise error(name, status)
+
+    def second_copy(self) -> str | None:
+        copies = loaded_libraries(rocm.RUNTIME)
+        if len(copies) < 2:
+            return None
+        address = self._address("hipGetDevice")
+        ours = [copy.path for copy in copies if address in copy.code]
+        others = [copy.path for copy in copies if copy.path not in ours]
+        return (
+            f"this process has a second copy of the HIP runtime, {' and '.join(others)}, which "
+            f"shares nothing with crossqueue's, {''.join(ours)}. To have only one, import the "
+            "library that brings it before the first use of crossqueue or of rocm.bindings"
+        )
+
+    def find_stream(self, stream: int) -> int | None:
+        """Give the device of a stream, or None for any other address, which HIP does not follow."""
+        status, device = hip.hipStreamGetDevice(stream)
+        if status:
+            _tolerate("hipStreamGetDevice", status)
+            return None
+        return int(device)
 
     def kind_of(self, source: object) -> HandleKind | None:
         return _KINDS.get(type(source))
@@ -161,9 +198,7 @@ class HipApi(StreamApi):
     def exchange_capture_mode(self, mode: int) -> int:
         # AMD's binding takes this argument for an output only.
         swapped = ctypes.c_int(mode)
-        status = self._library.hipThreadExchangeStreamCaptureMode(ctypes.byref(swapped))
-        if status:
-            raise error("hipThreadExchangeStreamCaptureMode", status)
+        self._call("hipThreadExchangeStreamCaptureMode", ctypes.byref(swapped))
         return swapped.value
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> int:
@@ -185,12 +220,16 @@ class HipApi(StreamApi):
         status, found = hip.hipPointerGetAttributes(pointer)
         kind = None if status else _MEMORY_KINDS.get(found.type)
         if status:
-            _forget_error()
+            _tolerate("hipPointerGetAttributes", status)
         if kind is None:
             return None
         status, start, size = hip.hipMemGetAddressRange(pointer)
         if status:
-            _forget_error()
+            _tolerate("hipMemGetAddressRange", status)
+        elif size == _ARENA_BYTES:
+            # HIP did not allocate this, but the HSA runtime beneath it knows it. Two copies of HIP
+            # may share that one, and still order nothing between their streams.
+            return None if self.second_copy() else Allocation(kind, found.device, None)
         # Registered host memory has a size but no start.
         end = None if status or start is None else int(start) + size
         return Allocation(kind, found.device, end)
@@ -216,7 +255,7 @@ class HipApi(StreamApi):
         (status,) = hip.hipStreamWaitEvent(stream, event, 0)
         if status == _Error.hipErrorStreamCaptureIsolation:
             # ROCm 6 refuses an event whose stream has begun a capture since it was recorded.
-            _forget_error()
+            _tolerate("hipStreamWaitEvent", status)
             while not self.query_event(event):
                 time.sleep(_POLL_SECONDS)
         elif status:
@@ -238,7 +277,7 @@ class HipApi(StreamApi):
         # but is refused for somebody's event that keeps no time.
         status, _ = hip.hipEventElapsedTime(event, event)
         if status == _Error.hipErrorInvalidHandle:
-            _forget_error()
+            _tolerate("hipEventElapsedTime", status)
             (status,) = hip.hipEventQuery(event)
         if status == _Error.hipErrorNotReady:
             return False
@@ -250,7 +289,10 @@ class HipApi(StreamApi):
         return float(call(hip.hipEventElapsedTime, start, end))
 
     def is_capturing(self, stream: int) -> bool:
-        return bool(int(call(hip.hipStreamIsCapturing, stream)))
+        # Where this fails, AMD's binding makes an enum of the output that was never written.
+        state = ctypes.c_int()
+        self._call("hipStreamIsCapturing", ctypes.c_void_p(stream), ctypes.byref(state))
+        return bool(state.value)
 
     def begin_capture(self, stream: int) -> None:
         relaxed = hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
@@ -282,7 +324,7 @@ class HipApi(StreamApi):
         status, module = hip.hipModuleLoadData(image)
         if not status:
             return int(module)
-        failure = error("hipModuleLoadData", status)
+        failure = _tolerate("hipModuleLoadData", status)
         if status in _BAD_CODE:
             raise CompileError(
                 f"the code does not load: {failure}. AMD_LOG_LEVEL=1 makes HIP print the cause"
@@ -295,7 +337,7 @@ class HipApi(StreamApi):
     def find_function(self, module: int, name: str) -> int | None:
         status, function = hip.hipModuleGetFunction(module, name.encode())
         if status == _Error.hipErrorNotFound:
-            _forget_error()
+            _tolerate("hipModuleGetFunction", status)
             return None
         if status:
             raise error("hipModuleGetFunction", status)

@@ -28,5 +28,4 @@ class HipContext(StreamContext):
     def build(self, code: bytes, language: str | None, options: Sequence[str]) -> ProgramDriver:
         code_object = build_code_object(code, language, options, self._arch)
         signatures = read_signatures(code_object, self._arch)
-        with self.outside_capture():
-            return HipProgram(self, self.api.load_module(code_object), signatures)
+        return HipProgram(self, self.load_module(code_object).handle, signatures)

@@ -11,11 +11,10 @@ from crossqueue.plugin import (
     ArgumentError,
     DeviceDriver,
     DeviceInfo,
-    DriverError,
     Target,
     UnsupportedError,
 )
-from crossqueue.plugin.streams import StreamContext, StreamPlatform
+from crossqueue.plugin.streams import HandleKind, StreamContext, StreamPlatform
 from crossqueue_hip.api import HipApi, call
 from crossqueue_hip.context import HipContext
 
@@ -53,14 +52,17 @@ class HipPlatform(StreamPlatform):
         return self._devices[self.api.get_current()].default_context()
 
     def context_of_stream(self, stream: int) -> StreamContext:
-        try:
-            ordinal: int = call(hip.hipStreamGetDevice, stream)
-        except DriverError as failure:
+        ordinal = self.api.find_stream(stream)
+        if ordinal is None:
             raise ArgumentError(
-                f"{stream:#x} is no live hip stream ({failure.name}). If it is another library's, "
-                "that library must use the HIP runtime in ROCM_PATH, not a copy of its own"
-            ) from failure
+                f"{stream:#x} is no live hip stream: it was destroyed, or is another kind of handle"
+            )
         return self._devices[ordinal].default_context()
+
+    def kind_at(self, address: int) -> HandleKind | None:
+        if any(device.default_context().handle == address for device in self._devices):
+            return "context"
+        return None if self.api.find_stream(address) is None else "stream"
 
 
 class HipDevice(DeviceDriver):

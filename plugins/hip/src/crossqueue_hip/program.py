@@ -120,9 +120,10 @@ def compile_source(source: bytes, options: Sequence[str], arch: str) -> bytes:
             raise ArgumentError("a program is linked by itself, so leave '-fgpu-rdc' out")
     encoded = [word.encode() for word in (*words, f"--offload-arch={arch}")]
     try:
-        program = _call(hiprtc.hiprtcCreateProgram, source, b"program.hip", 0, [], [])
-    except RuntimeError as failure:
+        rocm.bind(hiprtc, "hiprtc")
+    except OSError as failure:
         raise UnsupportedError(f"HIP C++ needs hipRTC ({failure}): {rocm.INSTALL}") from failure
+    program = _call(hiprtc.hiprtcCreateProgram, source, b"program.hip", 0, [], [])
     try:
         (status,) = hiprtc.hiprtcCompileProgram(program, len(encoded), encoded)
         if status:

@@ -4,7 +4,8 @@ from crossqueue.plugin import ArgumentError, KernelDriver, Launch
 from crossqueue.plugin.streams import StreamContext, StreamQueue
 from crossqueue_hip.api import GRID_LIMITS, LEGACY_STREAM, NULL_STREAM, PER_THREAD_STREAM
 
-_GROUP_LIMITS = (2**31, 2**21, 2**21)
+# Every release gives these as its limits, and those from 6.4.1 enforce them.
+_MAX_GROUPS = (2**31 - 1, 65536, 65536)
 _ITEM_LIMIT = 2**32
 
 
@@ -22,7 +23,7 @@ class HipQueue(StreamQueue):
 
     def launch(self, kernel: KernelDriver, launch: Launch) -> None:
         # While a stream is captured, HIP does not check these, and drops the high bits.
-        for groups, items, limit in zip(launch.grid, launch.block, _GROUP_LIMITS, strict=True):
-            if groups >= limit or groups * items >= _ITEM_LIMIT:
+        for groups, items, limit in zip(launch.grid, launch.block, _MAX_GROUPS, strict=True):
+            if groups > limit or groups * items >= _ITEM_LIMIT:
                 raise ArgumentError(f"the range {launch.size} is too large: {GRID_LIMITS}")
         super().launch(kernel, launch)

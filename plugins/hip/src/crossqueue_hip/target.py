@@ -26,9 +26,10 @@ ARCHITECTURES = (
     "gfx900", "gfx902", "gfx904", "gfx906", "gfx908", "gfx909", "gfx90a", "gfx90c", "gfx942",
     "gfx950", "gfx1010", "gfx1011", "gfx1012", "gfx1013", "gfx1030", "gfx1031", "gfx1032",
     "gfx1033", "gfx1034", "gfx1035", "gfx1036", "gfx1100", "gfx1101", "gfx1102", "gfx1103",
-    "gfx1150", "gfx1151", "gfx1152", "gfx1153", "gfx1200", "gfx1201",
+    "gfx1150", "gfx1151", "gfx1152", "gfx1153", "gfx1200", "gfx1201", "gfx1250", "gfx1251",
 )  # fmt: skip
 
+_LOCAL_KIB = {"gfx950": 160, "gfx1250": 320, "gfx1251": 320}
 _TRIPLE = "amdgcn-amd-amdhsa"
 _CODE_OBJECT_VERSION = 500  # The newest that ROCm 6.0 loads.
 _MODES = re.compile(r"(:(sramecc|xnack)[+-])*$")
@@ -78,7 +79,7 @@ class AmdgpuTarget(GpuTarget):
         major, minor, stepping = int(self.arch[3:-2]), int(self.arch[-2]), int(self.arch[-1], 16)
         self._isa_version = 1000 * major + 100 * minor + stepping
         self.subgroup_size = 64 if major == 9 else 32
-        self.max_local_bytes = (160 if self.arch == "gfx950" else 64) * 1024
+        self.max_local_bytes = _LOCAL_KIB.get(self.arch, 64) * 1024
 
     def fingerprint(self) -> str:
         try:

@@ -108,6 +108,8 @@ hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t pool, size_t byt
 
 hsa_status_t hsa_amd_memory_pool_free(void* pointer) {
   if (!pointer) return OK;
+  // At exit, HIP frees the made-up address by which it knows all of other clients' memory.
+  if (pointer == reinterpret_cast<void*>(0x100)) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
   std::lock_guard held(lock);
   auto found = allocations.find(static_cast<char*>(pointer));
   if (found == allocations.end()) fault("memory was freed twice, or never allocated");

@@ -8,6 +8,7 @@
 // With one coherent memory and no scheduler, there is nothing to do.
 SUCCEEDS(hsa_amd_agents_allow_access)
 SUCCEEDS(hsa_amd_coherency_set_type)
+SUCCEEDS(hsa_amd_enable_logging)
 SUCCEEDS(hsa_amd_memory_unlock)
 SUCCEEDS(hsa_amd_profiling_async_copy_enable)
 SUCCEEDS(hsa_amd_profiling_set_profiler_enabled)

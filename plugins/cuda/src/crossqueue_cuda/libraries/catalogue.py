@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping
-
-from cuda import pathfinder
 
 from crossqueue.plugin.routines import Routine
 from crossqueue.plugin.streams import StreamContext
 from crossqueue_cuda.libraries.blas import Blas
 from crossqueue_cuda.libraries.fft import Fft
 from crossqueue_cuda.libraries.solver import Solver
+from crossqueue_cuda.toolkit import has_library
 
 _LIBRARIES = {
     "matmul": "cuBLAS",
@@ -20,17 +18,9 @@ _LIBRARIES = {
 }
 
 
-@functools.cache
-def _is_installed(library: str) -> bool:
-    try:
-        pathfinder.load_nvidia_dynamic_lib(library.lower())
-    except pathfinder.DynamicLibNotFoundError:
-        return False
-    return True
-
-
 class Catalogue(Mapping[str, Routine]):
-    def __init__(self, context: StreamContext) -> None:
+    def __init__(self, context: StreamContext, driver_version: int) -> None:
+        self._driver_version = driver_version
         blas = Blas(context)
         self._libraries = {"cuBLAS": blas, "cuSOLVER": Solver(context, blas), "cuFFT": Fft(context)}
         self._routines = {
@@ -39,7 +29,7 @@ class Catalogue(Mapping[str, Routine]):
         }
 
     def __getitem__(self, name: str) -> Routine:
-        if not _is_installed(_LIBRARIES[name]):
+        if not has_library(_LIBRARIES[name], self._driver_version):
             raise KeyError(name)
         return self._routines[name]
 
