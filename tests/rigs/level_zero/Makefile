@@ -15,7 +15,7 @@ OBJECTS := $(patsubst $(HERE)%.cpp,$(OUT)/objects/%.o,$(wildcard $(HERE)*.cpp))
 CXXFLAGS := -std=c++17 -O1 -fPIC -fvisibility=hidden -Wall -Wextra -Wno-missing-field-initializers
 
 .PHONY: all debian
-all: $(OUT)/env.sh $(OUT)/libze_rig.so
+all: $(OUT)/env.sh $(OUT)/libze_rig.so $(OUT)/sid/installed
 
 debian:
 	@dpkg -s $(DEBIAN_PACKAGES) >/dev/null 2>&1 || \
@@ -24,6 +24,11 @@ debian:
 $(CONDA)/installed: $(HERE)Makefile
 	micromamba create --quiet --yes --prefix $(CONDA) --override-channels --channel conda-forge \
 	    $(CONDA_PACKAGES)
+	touch $@
+
+$(OUT)/sid/installed: $(HERE)install_sid
+	rm -rf $(@D)
+	$< $(@D)
 	touch $@
 
 $(OUT)/objects/%.o: $(HERE)%.cpp $(wildcard $(HERE)*.h) | debian $(CONDA)/installed

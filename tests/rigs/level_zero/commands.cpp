@@ -263,7 +263,12 @@ ze_result_t append_copy(ze_command_list_handle_t handle, void *destination, cons
     char *to = reach(destination, size, list->context, list->device, command, true);
     char *from = reach(source, size, list->context, list->device, command, true);
     require(to + size <= from || from + size <= to, "the two sides of a copy overlap");
-    command.work = [=] { memcpy(to, from, size); };
+    // Intel's drivers stage an upload from ordinary memory during the call, unless it has an event
+    // to wait for. No earlier barrier holds that back.
+    if (list->immediate && !count && memory_type(source) == ZE_MEMORY_TYPE_UNKNOWN)
+        command.work = [to, staged = std::string(from, size)] { staged.copy(to, staged.size()); };
+    else
+        command.work = [=] { memcpy(to, from, size); };
     return append(list, std::move(command), signal, count, waits);
 }
 
@@ -336,13 +341,6 @@ ze_result_t is_immediate(ze_command_list_handle_t handle, ze_bool_t *immediate) 
     Lock lock(state);
     *immediate = find<List>(handle)->immediate;
     return OK;
-}
-
-// The headers that the rig is built with are older, so the entries of this version go by number.
-constexpr auto VERSION_1_9 = ZE_MAKE_VERSION(1, 9);
-
-template <class Function> void set_entry(void *table, int number, Function *function) {
-    static_cast<void **>(table)[number] = reinterpret_cast<void *>(function);
 }
 
 }  // namespace

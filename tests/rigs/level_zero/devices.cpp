@@ -1,4 +1,5 @@
-// One driver with two devices. The first has two sub-devices, and the second has no float64.
+// One driver with two devices. The first has two sub-devices, and the second is like an Arc:
+// it has no float64, and no atomics on host memory.
 #include <cstring>
 
 #include "objects.h"
@@ -7,11 +8,12 @@ namespace {
 
 const auto DRIVER = reinterpret_cast<ze_driver_handle_t>(0x2d00'0000'0000);
 auto &roots = *new std::vector<Device *>;
+Context *default_context = nullptr;
 
 Device *add_device(uint8_t number, bool fp64) {
     auto *device = create<Device>(nullptr);
     device->number = number;
-    device->fp64 = fp64;
+    device->fp64 = device->host_atomics = fp64;
     return device;
 }
 
@@ -21,11 +23,37 @@ ze_result_t initialise(ze_init_flags_t) {
     roots = {add_device(0x10, true), add_device(0x20, false)};
     roots[0]->parts = {add_device(0x11, true), add_device(0x12, true)};
     for (Device *part : roots[0]->parts) part->root = roots[0];
+    default_context = create<Context>(nullptr);
+    default_context->devices = roots;
+    default_context->is_default = true;
     return OK;
 }
 
-ze_result_t get_drivers(uint32_t *count, ze_driver_handle_t *drivers) {
+ze_result_t list_drivers(bool deprecated, uint32_t *count, ze_driver_handle_t *drivers) {
+    static const bool first = deprecated;
+    require(deprecated == first, "zeDriverGet and zeInitDrivers are both used");
     return enumerate(1, count, drivers, [](uint32_t, auto &driver) { driver = DRIVER; });
+}
+
+ze_result_t get_drivers(uint32_t *count, ze_driver_handle_t *drivers) {
+    return list_drivers(true, count, drivers);
+}
+
+struct DriverTypes {
+    ze_structure_type_t stype;
+    const void *pNext;
+    uint32_t flags;
+};
+
+ze_result_t initialise_drivers(uint32_t *count, ze_driver_handle_t *drivers, DriverTypes *types) {
+    expect_type(types, ze_structure_type_t(0x2'0021));
+    initialise(0);
+    return list_drivers(false, count, drivers);
+}
+
+ze_context_handle_t get_default_context(ze_driver_handle_t driver) {
+    require(driver == DRIVER, "no such handle: driver");
+    return static_cast<ze_context_handle_t>(default_context ? default_context->handle : nullptr);
 }
 
 ze_result_t get_api_version(ze_driver_handle_t driver, ze_api_version_t *version) {
@@ -113,6 +141,8 @@ ze_result_t get_module_properties(ze_device_handle_t handle,
     expect_type(properties, ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES);
     *properties = {properties->stype, properties->pNext};
     properties->spirvVersionSupported = ZE_MAKE_VERSION(1, 2);
+    if (getenv("ZE_RIG_NO_SPIRV") && find_device(handle) == roots[0])
+        properties->spirvVersionSupported = 0;
     properties->flags = ZE_DEVICE_MODULE_FLAG_FP16 | ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS;
     if (find_device(handle)->fp64) properties->flags |= ZE_DEVICE_MODULE_FLAG_FP64;
     properties->maxArgumentsSize = 2048;
@@ -139,11 +169,13 @@ ze_result_t get_memories(ze_device_handle_t, uint32_t *count,
     });
 }
 
-ze_result_t get_memory_access(ze_device_handle_t, ze_device_memory_access_properties_t *access) {
+ze_result_t get_memory_access(ze_device_handle_t handle,
+                              ze_device_memory_access_properties_t *access) {
     expect_type(access, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES);
     *access = {access->stype, access->pNext};
     auto capabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC;
-    access->hostAllocCapabilities = capabilities;
+    access->hostAllocCapabilities =
+        find_device(handle)->host_atomics ? capabilities : ZE_MEMORY_ACCESS_CAP_FLAG_RW;
     access->deviceAllocCapabilities = capabilities;
     access->sharedSingleDeviceAllocCapabilities = capabilities;
     return OK;
@@ -171,6 +203,13 @@ ze_result_t create_context(ze_driver_handle_t driver, const ze_context_desc_t *d
     return create_context_over(driver, description, 0, nullptr, result);
 }
 
+ze_result_t destroy_context(ze_context_handle_t handle) {
+    Lock lock(state);
+    require(!find<Context>(handle)->is_default, "the driver's default context is destroyed");
+    destroy(find<Context>(handle));
+    return OK;
+}
+
 ze_result_t get_context_status(ze_context_handle_t handle) {
     Lock lock(state);
     find<Context>(handle);
@@ -188,6 +227,7 @@ Device *Context::device(ze_device_handle_t handle) const {
 
 TABLE(Global, global) {
     table->pfnInit = initialise;
+    if (version >= VERSION_1_10) set_entry(table, 1, initialise_drivers);
     return OK;
 }
 
@@ -196,6 +236,7 @@ TABLE(Driver, driver) {
     table->pfnGetApiVersion = get_api_version;
     table->pfnGetProperties = get_driver_properties;
     table->pfnGetExtensionProperties = get_extensions;
+    if (version >= VERSION_1_14) set_entry(table, 8, get_default_context);
     return OK;
 }
 
@@ -216,7 +257,7 @@ TABLE(Context, context) {
     table->pfnCreate = create_context;
     table->pfnCreateEx = create_context_over;
     table->pfnGetStatus = get_context_status;
-    table->pfnDestroy = destroy_handle<Context>;
+    table->pfnDestroy = destroy_context;
     return OK;
 }
 

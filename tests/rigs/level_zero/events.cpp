@@ -79,11 +79,22 @@ ze_result_t reset(ze_event_handle_t handle) {
     return OK;
 }
 
+ze_result_t get_pool(ze_event_handle_t handle, ze_event_pool_handle_t *pool) {
+    Lock lock(state);
+    return give(find<Event>(handle)->parent.get(), pool);
+}
+
+ze_result_t get_context(ze_event_pool_handle_t handle, ze_context_handle_t *context) {
+    Lock lock(state);
+    return give(find<Pool>(handle)->parent.get(), context);
+}
+
 }  // namespace
 
 TABLE(EventPool, event_pool) {
     table->pfnCreate = create_pool;
     table->pfnDestroy = destroy_handle<Pool>;
+    if (version >= VERSION_1_9) set_entry(table, 6, get_context);
     return OK;
 }
 
@@ -94,5 +105,6 @@ TABLE(Event, event) {
     table->pfnQueryStatus = query;
     table->pfnHostSignal = signal;
     table->pfnHostReset = reset;
+    if (version >= VERSION_1_9) set_entry(table, 8, get_pool);
     return OK;
 }

@@ -177,6 +177,11 @@ char *reach(const void *pointer, size_t size, Context *context, Device *device, 
     return found->bytes + offset;
 }
 
+ze_memory_type_t memory_type(const void *address) {
+    Allocation *found = containing(address);
+    return found ? found->type : ZE_MEMORY_TYPE_UNKNOWN;
+}
+
 TABLE(Mem, mem) {
     table->pfnAllocDevice = allocate_device;
     table->pfnAllocHost = allocate_host;

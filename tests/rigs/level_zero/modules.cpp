@@ -11,6 +11,7 @@
 
 #include "objects.h"
 #include "spirv.h"
+#include "walk.h"
 
 namespace {
 
@@ -22,6 +23,8 @@ struct Module : Object {
     cl_program program = nullptr;
     const Runtime *runtime = nullptr;
     decltype(SpirV::kernels) parameters;
+    decltype(SpirV::atomic_parameters) atomic_parameters;
+    std::optional<std::array<size_t, 3>> y_first_group;
     Device *device = nullptr;
 };
 
@@ -125,6 +128,7 @@ ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t owner,
 
     SpirV spirv(binary);
     const Runtime &runtime = runtime_for(spirv);
+    auto y_first = spirv.needs(SpirV::SUBGROUP_SHUFFLE_INTEL) ? walk_y_first(binary) : std::nullopt;
     std::string log;
     cl_program program = nullptr;
     if (description->format != ZE_MODULE_FORMAT_IL_SPIRV)
@@ -132,7 +136,7 @@ ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t owner,
     else if (!device->fp64 && spirv.needs(SpirV::FLOAT64))
         log = "double is not supported on this device";
     else
-        program = build(runtime, binary, log);
+        program = build(runtime, y_first ? y_first->binary : binary, log);
 
     lock.lock();
     if (log_handle) {
@@ -146,6 +150,8 @@ ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t owner,
     module->program = program;
     module->runtime = &runtime;
     module->parameters = spirv.kernels;
+    module->atomic_parameters = spirv.atomic_parameters;
+    if (y_first) module->y_first_group = y_first->group;
     module->device = device;
     return give(module, result);
 }
@@ -179,6 +185,7 @@ ze_result_t create_kernel(ze_module_handle_t handle, const ze_kernel_desc_t *des
         kernel->arguments.push_back({kind, {}});
     clGetKernelWorkGroupInfo(native, nullptr, CL_KERNEL_COMPILE_WORK_GROUP_SIZE,
                              sizeof kernel->required_group, kernel->required_group.data(), nullptr);
+    kernel->required_group = module->y_first_group.value_or(kernel->required_group);
     clGetKernelWorkGroupInfo(native, nullptr, CL_KERNEL_LOCAL_MEM_SIZE, sizeof kernel->local_bytes,
                              &kernel->local_bytes, nullptr);
     require(kernel->local_bytes <= MAX_LOCAL_BYTES, "a kernel has too much local memory");
@@ -281,10 +288,12 @@ Command make_launch(ze_kernel_handle_t handle, const ze_group_count_t &groups, C
     require(module->parent.get() == context, "the kernel is another context's");
     require(module->device->contains(device), "the kernel is another device's");
     require(kernel->group[0], "a kernel is launched with no group size");
+    std::array<size_t, 3> group = kernel->group;
+    if (module->y_first_group) group = {group[0] * group[1] * group[2], 1, 1};
     std::array<size_t, 3> items = {groups.groupCountX, groups.groupCountY, groups.groupCountZ};
     for (int d = 0; d < 3; d++) {
         require(items[d] && items[d] <= MAX_GROUP_COUNT[d], "a count of groups is 0 or too large");
-        items[d] *= kernel->group[d];
+        items[d] *= group[d];
     }
 
     Command command;
@@ -297,7 +306,11 @@ Command make_launch(ze_kernel_handle_t handle, const ze_group_count_t &groups, C
             memcpy(argument.value->data(), &bytes, sizeof bytes);
         }
     }
-    command.work = [=, group = kernel->group] { launch(kernel, arguments, items, group); };
+    for (size_t index : module->atomic_parameters[kernel->name])
+        require(device->host_atomics ||
+                    memory_type(pointer_in(kernel->arguments[index])) != ZE_MEMORY_TYPE_HOST,
+                "a kernel has atomics on host memory, which its device lacks");
+    command.work = [=] { launch(kernel, arguments, items, group); };
     return command;
 }
 

@@ -32,7 +32,10 @@ __attribute__((destructor)) void report_leaks() {
     if (getpid() != first_process) return;
     Lock lock(state);
     std::map<std::string, int> counts;
-    for (auto &[handle, object] : objects) counts[object->kind]++;
+    for (auto &[handle, object] : objects) {
+        auto *context = dynamic_cast<Context *>(object.get());
+        if (!context || !context->is_default) counts[object->kind]++;
+    }
     counts.erase(Device::KIND);
     for (auto &[kind, count] : counts) report("leak: " + std::to_string(count) + " " + kind);
 }

@@ -18,6 +18,15 @@
     extern "C" __attribute__((visibility("default"))) ze_result_t zeGet##Name##ProcAddrTable( \
         [[maybe_unused]] ze_api_version_t version, [[maybe_unused]] ze_##type##_dditable_t *table)
 
+// The headers that the rig is built with are older, so the entries of these versions go by number.
+constexpr auto VERSION_1_9 = ZE_MAKE_VERSION(1, 9);
+constexpr auto VERSION_1_10 = ZE_MAKE_VERSION(1, 10);
+constexpr auto VERSION_1_14 = ZE_MAKE_VERSION(1, 14);
+
+template <class Function> void set_entry(void *table, int number, Function *function) {
+    static_cast<void **>(table)[number] = reinterpret_cast<void *>(function);
+}
+
 constexpr ze_result_t OK = ZE_RESULT_SUCCESS;
 constexpr uint64_t MEMORY_BYTES = 6ull << 30;
 constexpr uint64_t MAX_ALLOCATION_BYTES = 1ull << 30;
@@ -53,6 +62,7 @@ struct Device : Object {
     static constexpr auto KIND = "device";
     uint8_t number = 0;
     bool fp64 = false;
+    bool host_atomics = false;
     Device *root = this;
     std::vector<Device *> parts;
     uint64_t allocated = 0;
@@ -63,6 +73,7 @@ struct Device : Object {
 struct Context : Object {
     static constexpr auto KIND = "context";
     std::vector<Device *> devices;
+    bool is_default = false;
 
     // Gives the device with a handle, which must be one of this context's.
     Device *device(ze_device_handle_t handle) const;
@@ -133,6 +144,9 @@ struct Command {
 // Memory that Level Zero did not allocate is taken only if `pageable`.
 char *reach(const void *address, size_t size, Context *context, Device *device, Command &command,
             bool pageable);
+
+// Gives the type of the allocation at an address, which is unknown for ordinary host memory.
+ze_memory_type_t memory_type(const void *address);
 
 Command make_launch(ze_kernel_handle_t kernel, const ze_group_count_t &groups, Context *context,
                     Device *device);
