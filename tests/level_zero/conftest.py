@@ -27,14 +27,14 @@ def ze():
 def run_python(tmp_path):
     """Run code in a new process, with some environment variables changed. None removes one."""
 
-    def run(code, **changes):
+    def run(code, launcher=(), **changes):
         script = tmp_path / "script.py"
         script.write_text(code)
         path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
         variables = os.environ | {"PYTHONPATH": path} | changes
         environment = {name: value for name, value in variables.items() if value is not None}
         return subprocess.run(
-            [sys.executable, script],
+            [*launcher, sys.executable, script],
             env=environment,
             cwd=tmp_path,
             capture_output=True,

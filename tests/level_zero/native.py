@@ -22,8 +22,12 @@ class Native:
 
     def __init__(self):
         self.library = ctypes.CDLL("libze_loader.so.1")
-        self.call("zeInit", 1)
-        (self.driver,) = self.list("zeDriverGet")
+        count, self.driver = c_uint32(1), c_void_p()
+        gpus = byref(header.InitDriverTypeDesc(flags=1))
+        is_new = hasattr(self.library, "zeInitDrivers")
+        if not is_new or self.status("zeInitDrivers", byref(count), byref(self.driver), gpus):
+            self.call("zeInit", 1)
+            (self.driver,) = self.list("zeDriverGet")
         self.devices = self.list("zeDeviceGet", self.driver)
 
     def status(self, name, *arguments):
@@ -45,6 +49,10 @@ class Native:
 
     def context(self):
         return self.create("zeContextCreate", self.driver, byref(header.ContextDesc()))
+
+    def default_context(self):
+        self.library.zeDriverGetDefaultContext.restype = c_void_p
+        return c_void_p(self.library.zeDriverGetDefaultContext(self.driver))
 
     def queue(self, kind, context, device, ordinal=COMPUTE):
         """Make a "list" that is immediate, or a command "queue"."""

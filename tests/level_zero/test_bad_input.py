@@ -1,5 +1,6 @@
 """What is missing, too old, too large or damaged gives a clear error."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -40,7 +41,7 @@ def explain(run_python):
 
 
 def test_no_loader(explain):
-    reason = explain("from crossqueue_level_zero import api\napi.LOADER = 'libze_absent.so.1'")
+    reason = explain("from crossqueue_level_zero import loader\nloader.NAME = 'libze_absent.so.1'")
     assert "loader cannot be loaded" in reason
     assert "libze1" in reason
 
@@ -53,6 +54,17 @@ def test_an_old_loader(explain, tmp_path):
 
 def test_an_old_driver(explain):
     assert "has Level Zero 1.1, which is too old" in explain(ZE_RIG_OLD_DRIVER="1")
+
+
+def test_a_device_without_spirv_is_listed_with_that_reason(run_python):
+    code = """
+import runpy, sys
+sys.argv[1:] = ["ls"]
+runpy.run_module("crossqueue", run_name="__main__")
+"""
+    listing = run_python(code, ZE_RIG_NO_SPIRV="1", CROSSQUEUE_DISABLE_BACKENDS="hip,opencl").stdout
+    assert re.search("level_zero:0 .* without fp64", listing)
+    assert re.search("Simulated GPU.* does not take SPIR-V 1.2", listing)
 
 
 def test_no_driver(explain):

@@ -1,6 +1,7 @@
 """The ctypes bindings, against Level Zero's real header as the C compiler reads it."""
 
 import ctypes
+import os
 import re
 import subprocess
 
@@ -28,13 +29,14 @@ def c_name(structure):
 
 def refuted(claims):
     """Give the compiler's complaints about the claims that do not hold."""
-    lines = ["#include <level_zero/ze_api.h>", "#include <string_view>", "#include <tuple>"]
+    lines = ["#include <ze_api.h>", "#include <string_view>", "#include <tuple>"]
     lines.append("template <class... A> std::tuple<A...> parameters(ze_result_t (*)(A...));")
     lines.append("#define PARAMETERS(f) decltype(parameters(f))")
     lines.append("#define PARAMETER(f, n) std::tuple_element_t<n, PARAMETERS(f)>")
     lines.append("#define POINTEE(f, n) std::remove_cv_t<std::remove_pointer_t<PARAMETER(f, n)>>")
     lines += [f"static_assert({claim});" for claim in claims]
-    command = ["g++", "-std=c++17", "-fsyntax-only", "-x", "c++", "-"]
+    headers = os.path.join(os.environ["ZE_RIG"], "sid/usr/include/level_zero")
+    command = ["g++", "-std=c++17", "-fsyntax-only", "-I", headers, "-x", "c++", "-"]
     return subprocess.run(command, input="\n".join(lines), text=True, capture_output=True).stderr
 
 
@@ -72,7 +74,7 @@ def test_structures():
 
 def test_signatures():
     claims = []
-    for function, parameters in api.SIGNATURES.items():
+    for function, parameters in (api.SIGNATURES | api.LATER_SIGNATURES).items():
         claims.append(f"std::tuple_size_v<PARAMETERS({function})> == {len(parameters)}")
         for number, parameter in enumerate(parameters):
             where = f"({function}, {number})"
@@ -84,6 +86,9 @@ def test_signatures():
                 claims.append(f"std::is_same_v<POINTEE{where}, {c_name(pointee)}>")
             elif isinstance(pointee, type):
                 claims.append(f"sizeof(POINTEE{where}) == {ctypes.sizeof(pointee)}")
+    for function, answer in api.QUERIES.items():
+        claims.append(f"std::tuple_size_v<PARAMETERS({function})> == 2")
+        claims.append(f"sizeof(POINTEE({function}, 1)) == {ctypes.sizeof(answer)}")
     assert refuted(claims) == ""
 
 

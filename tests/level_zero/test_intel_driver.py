@@ -3,12 +3,16 @@
 So these tests assert what the driver tells and accepts, and no kernel's result.
 """
 
+from pathlib import Path
+
 import pytest
 
 pytestmark = pytest.mark.backend("level_zero")
 
+WITHOUT_HARDWARE = Path(__file__).parents[1] / "rigs/level_zero/without_hardware"
+
 PROGRAM = """
-import ctypes
+import os
 import numpy as np
 import crossqueue as xq
 from native import Native
@@ -37,10 +41,20 @@ def use(queue):
         other.copy(np.empty(256, "float32"), x, depends_on=[event]).wait()
     queue.wait()
 
+def has_host_atomics(queue):
+    x, counts = queue.empty((16, 16), "float32"), queue.empty(8, "float32", kind="host")
+    try:
+        queue.parallel_for(xq.NDRange((16, 16), (8, 8)), tiles, x, counts).wait()
+    except xq.Error as error:
+        assert "atomic" in str(error), error
+        return False
+    return True
+
 (device,) = xq.devices("level_zero")
 print(device.name, device.has("fp64"))
 queue = xq.Queue(device, profiling=True)
 use(queue)
+assert has_host_atomics(queue) == (os.environ["ProductFamilyOverride"] == "bmg")
 assert queue.marker().duration >= 0
 queue.empty(5 << 30, "uint8") if device.has("fp64") else None
 
@@ -66,16 +80,8 @@ print("accepted")
 
 @pytest.fixture
 def on_intel_driver(run_python):
-    def run(code, product, **variables):
-        return run_python(
-            code,
-            NEOReadDebugKeys="1",
-            SetCommandStreamReceiver="1",
-            ProductFamilyOverride=product,
-            HardwareInfoOverride={"pvc": "8x8x8", "dg2": "8x4x16"}[product],
-            ZE_ENABLE_ALT_DRIVERS="libze_intel_gpu.so.1",
-            **variables,
-        )
+    def run(code, product, driver="system", **variables):
+        return run_python(code, launcher=(WITHOUT_HARDWARE, driver, product), **variables)
 
     return run
 
@@ -104,6 +110,55 @@ def test_an_arc_gpu_under_the_systems_old_loader(on_intel_driver):
     assert description.endswith(" False")
     assert "ouble type is not supported" in "\n".join(log)
     assert end == "accepted"
+
+
+@pytest.mark.parametrize("product", ["pvc", "bmg"])
+def test_a_recent_driver(on_intel_driver, product):
+    code = """
+assert xq.get_native(device.default_context) == ze.default_context().value
+for part in device.sub_devices:
+    use(xq.Queue(part))
+print(len(device.sub_devices))
+
+def refusal(call, *arguments, **options):
+    try:
+        call(*arguments, **options)
+    except xq.Error as error:
+        return str(error)
+
+own = xq.Queue(device)
+pool = ze.pool(handle)
+assert "belongs to the context" in refusal(
+    xq.make_event, "level_zero", ze.event(pool), context=own.context
+)
+ordinary = np.zeros(4, "float32").ctypes.data
+assert "not memory of" in refusal(xq.make_array, "level_zero", ordinary, (4,), "f4", queue=own)
+# The driver keeps one table of allocations for all its contexts.
+own.fill(xq.make_array("level_zero", address, (100,), "float32", queue=own), 1).wait()
+"""
+    parts = {"pvc": 2, "bmg": 0}[product]
+    tiles = {"CreateMultipleSubDevices": "2", "ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE"}
+    result = on_intel_driver(PROGRAM + code, product, "sid", **(tiles if parts else {}))
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.endswith(f"True\naccepted\n{parts}\n")
+
+
+def test_fills_take_no_memory_for_their_patterns(on_intel_driver):
+    code = """
+import resource
+import crossqueue as xq
+queue = xq.Queue("level_zero")
+x = queue.empty(64, "int32")
+peaks = []
+for count in (100, 1000):
+    for n in range(count):
+        queue.fill(x, n % 2 * 7)
+    queue.wait()
+    peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print((peaks[1] - peaks[0]) / 1000)
+"""
+    result = on_intel_driver(code, "dg2")
+    assert float(result.stdout) < 2, "KiB for each fill"
 
 
 def test_division_is_exact_on_a_gpu_that_does_not_report_it(on_intel_driver):

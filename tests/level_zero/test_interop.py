@@ -358,6 +358,88 @@ def test_dlpack(index):
     assert x.numpy().tolist() == [1, 0] * 3
 
 
+class Tensor(ctypes.Structure):
+    """DLPack's DLTensor."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 4),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", c_void_p),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(Tensor))
+def describe(array, tensor):
+    tensor[0] = array.tensor
+    return 0
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(c_void_p))
+def tell_no_stream(kind, number, stream):
+    stream[0] = None
+    return 0
+
+
+class XpuTensor:
+    """Four int32s, shown as PyTorch shows an XPU tensor: by an exchange table with no stream."""
+
+    _name = b"dlpack_exchange_api"
+    _table = (c_void_p * 7)(
+        1, 0, 0, 0, 0, ctypes.cast(describe, c_void_p), ctypes.cast(tell_no_stream, c_void_p)
+    )
+    __dlpack_c_exchange_api__ = ctypes.PYFUNCTYPE(
+        ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p
+    )(("PyCapsule_New", ctypes.pythonapi))(_table, _name, None)
+
+    def __init__(self, address, index):
+        self.tensor = Tensor(address, (14, index), 1, (0, 32, 1, 0), (ctypes.c_int64 * 1)(4))
+
+
+def test_a_tensor_whose_exchange_table_gives_no_stream():
+    queue = xq.Queue("level_zero:1")
+    x = queue.array(np.arange(4, dtype="int32"))
+    queue.wait()
+    tensor, out = XpuTensor(xq.get_native(x), 1), np.zeros(4, "int32")
+    for _ in range(2):
+        queue.parallel_for(4, increment, tensor)
+    queue.copy(out, tensor).wait()
+    assert out.tolist() == queue.asarray(tensor).numpy().tolist() == [2, 3, 4, 5]
+    assert xq.queue_for(tensor).device is queue.device
+
+
+def test_a_tensor_that_the_device_cannot_reach_is_refused_after_one_that_it_can():
+    queue, other = xq.Queue("level_zero:1"), xq.Queue("level_zero:0")
+    x, elsewhere, on_host = queue.empty(4, "int32"), other.empty(4, "int32"), np.zeros(4, "int32")
+    for address, message in (
+        (on_host.ctypes.data, "not memory of this Level Zero context"),
+        (xq.get_native(elsewhere), "another device"),
+    ):
+        for command in (
+            lambda tensor: queue.parallel_for(4, increment, tensor),
+            lambda tensor: queue.fill(tensor, 0),
+            lambda tensor: queue.copy(queue.empty(4, "int32"), tensor),
+        ):
+            command(XpuTensor(xq.get_native(x), 1)).wait()
+            with pytest.raises(xq.ArgumentError, match=message):
+                command(XpuTensor(address, 1)).wait()
+
+
+def test_handles_of_another_context_are_refused(ze, shared, gate, spirv):
+    queue = xq.Queue("level_zero:0")
+    with pytest.raises(xq.ArgumentError, match="event belongs to the context"):
+        xq.make_event(ZE, gate, context=queue.context)
+    program = xq.build_program(queue.context, spirv)
+    with pytest.raises(xq.ArgumentError, match="module belongs to the context"):
+        xq.make_program(ZE, xq.get_native(program), context=shared.context)
+    twin = xq.build_program(queue.context, spirv)
+    with pytest.raises(xq.ArgumentError, match="kernel belongs to the module"):
+        xq.make_kernel(ZE, xq.get_native(program["scale"]), program=twin)
+
+
 def test_dlpack_memory_of_another_context_needs_a_queue_on_that_context(shared):
     theirs = xq.Queue(shared.devices[0], context=shared.context)
     x = theirs.zeros(6, "int32")

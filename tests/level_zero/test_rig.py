@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+import crossqueue as xq
+
 pytestmark = pytest.mark.backend("level_zero")
 
 PRELUDE = """
@@ -30,6 +32,8 @@ BROKEN_RULES = {
     "another device's": 'ze.fill(ze.queue("list", context, second), memory, 1, 1)',
     "no host-visible pool": "ze.wait(ze.event(ze.pool(context, flags=0)))",
     "wrong kind of handle": 'ze.barrier(ze.queue("queue", context, first))',
+    "are both used": 'ze.call("zeInit", 1); ze.list("zeDriverGet")',
+    "default context is destroyed": 'ze.call("zeContextDestroy", ze.default_context())',
 }
 
 
@@ -72,3 +76,18 @@ ze.wait(end)
 print(value.value)
 """
     assert run_python(PRELUDE + code, ZE_RIG_LOG=None).stdout == "1 0\n1\n"
+
+
+def test_sub_groups_are_filled_along_y_where_the_hardware_does_so(compile_opencl):
+    source = """
+__attribute__((reqd_work_group_size(6, 8, 1), intel_reqd_sub_group_size(16)))
+kernel void third_lane(global uint *out) {
+    uint place = get_local_id(1) * 6 + get_local_id(0);
+    out[place] = intel_sub_group_shuffle(place, 2);
+}
+"""
+    queue = xq.Queue("level_zero:0")
+    kernel = xq.build_program(queue.context, compile_opencl(source))["third_lane"]
+    out = queue.empty((8, 6), "uint32")
+    queue.parallel_for(xq.NDRange((8, 6), (8, 6)), kernel, out)
+    assert out.numpy().tolist() == [[12, 12, 14, 14, 16, 16]] * 8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
@@ -9,14 +10,14 @@ from ctypes import POINTER, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_v
 from typing import Any, TypeAlias, TypeVar
 
 from crossqueue.plugin import BackendUnavailableError, DriverError, OutOfMemoryError
-from crossqueue_level_zero import header
+from crossqueue_level_zero import header, loader
 from crossqueue_level_zero.header import Result
 
 Function: TypeAlias = Callable[..., int]
 _Tagged = TypeVar("_Tagged", bound=header.Tagged)
 
-LOADER = "libze_loader.so.1"
 FOR_EVER = 2**64 - 1
+_ZEL_HANDLE_DRIVER = 0
 
 _HANDLE = _ADDRESS = c_void_p
 _HANDLES = POINTER(c_void_p)
@@ -77,6 +78,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "zeEventCreate": (_HANDLE, POINTER(header.EventDesc), _HANDLES),
     "zeEventDestroy": (_HANDLE,),
     "zeEventHostReset": (_HANDLE,),
+    "zeEventHostSignal": (_HANDLE,),
     "zeEventHostSynchronize": (_HANDLE, c_uint64),
     "zeEventQueryStatus": (_HANDLE,),
     "zeModuleCreate": (_HANDLE, _HANDLE, POINTER(header.ModuleDesc), _HANDLES, _HANDLES),
@@ -91,6 +93,11 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "zeKernelSetGroupSize": (_HANDLE, c_uint32, c_uint32, c_uint32),
 }  # fmt: skip
 
+# This came with version 1.10, so the loader may lack it.
+LATER_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "zeInitDrivers": (_COUNT, _HANDLES, POINTER(header.InitDriverTypeDesc)),
+}
+
 # These came with version 1.9, so the loader or the driver may lack them.
 QUERIES: dict[str, Any] = {
     "zeCommandListGetContextHandle": c_void_p,
@@ -98,6 +105,8 @@ QUERIES: dict[str, Any] = {
     "zeCommandListGetOrdinal": c_uint32,
     "zeCommandListIsImmediate": c_uint8,
     "zeCommandQueueGetOrdinal": c_uint32,
+    "zeEventGetEventPool": c_void_p,
+    "zeEventPoolGetContextHandle": c_void_p,
 }
 
 
@@ -105,10 +114,11 @@ class _Functions:
     """Holds each function under its name, once the loader is loaded."""
 
     def __getattr__(self, name: str) -> Function:
-        if name not in SIGNATURES:
+        signature = SIGNATURES.get(name) or LATER_SIGNATURES.get(name)
+        if signature is None:
             raise AttributeError(name)
         function = getattr(_loader(), name)
-        function.argtypes = SIGNATURES[name]
+        function.argtypes = signature
         function.restype = c_uint32
         function.errcheck = _check
         setattr(self, name, function)
@@ -120,20 +130,18 @@ ze = _Functions()
 
 @functools.cache
 def _loader() -> ctypes.CDLL:
-    try:
-        library = ctypes.CDLL(LOADER)
-    except OSError as error:
-        raise BackendUnavailableError(
-            f"the Level Zero loader cannot be loaded ({error}): install it and Intel's GPU "
-            "driver, such as the packages libze1 and libze-intel-gpu1"
-        ) from None
+    library = loader.open_library()
     for name in SIGNATURES:
         if not hasattr(library, name):
             raise BackendUnavailableError(
-                f"the Level Zero loader {LOADER} is too old, since it has no {name}: "
+                f"the Level Zero loader {loader.NAME} is too old, since it has no {name}: "
                 "install version 1.8 or later"
             )
     return library
+
+
+def address_of(name: str) -> int:
+    return ctypes.cast(getattr(ze, name), c_void_p).value or 0
 
 
 def _check(code: int, function: Any, arguments: object) -> int:
@@ -191,10 +199,40 @@ def handle_array(handles: Sequence[int]) -> ctypes.Array[c_void_p]:
 
 
 def ask(name: str, handle: int) -> int | None:
-    """Ask about a command list or queue. Give None where the loader or driver cannot tell."""
+    """Ask about a handle. Give None where the loader or driver cannot tell."""
     function = getattr(_loader(), name, None)
     if function is None:
         return None
     answer: Any = QUERIES[name]()
     code = function(c_void_p(handle), ctypes.byref(answer))
     return int(answer.value or 0) if code == Result.SUCCESS else None
+
+
+def list_drivers() -> list[int]:
+    """Start the GPU drivers, and give their handles.
+
+    A process must not use both ways to do so. Other libraries take the newer where it works, which
+    needs version 1.10 of the driver as well as of the loader.
+    """
+    if hasattr(_loader(), "zeInitDrivers"):
+        gpus = header.InitDriverTypeDesc(flags=header.INIT_DRIVER_TYPE_FLAG_GPU)
+        with contextlib.suppress(DriverError):
+            if drivers := list_items(lambda *both: ze.zeInitDrivers(*both, gpus), c_void_p):
+                return drivers
+    ze.zeInit(header.INIT_FLAG_GPU_ONLY)
+    return list_items(ze.zeDriverGet, c_void_p)
+
+
+def find_default_context(driver: int) -> int | None:
+    """Give the context over all a driver's devices that it has from version 1.14."""
+    library = _loader()
+    if not hasattr(library, "zeDriverGetDefaultContext"):
+        return None
+    # A loader that wraps the driver's handles forgets to wrap this one, and then crashes on it.
+    unwrapped = c_void_p(driver)
+    library.zelLoaderTranslateHandle(_ZEL_HANDLE_DRIVER, c_void_p(driver), ctypes.byref(unwrapped))
+    if unwrapped.value != driver:
+        return None
+    library.zeDriverGetDefaultContext.restype = c_void_p
+    context: int | None = library.zeDriverGetDefaultContext(c_void_p(driver))
+    return context

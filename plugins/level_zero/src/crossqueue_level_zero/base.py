@@ -10,11 +10,10 @@ from crossqueue.plugin import (
     ContextDriver,
     DeviceDriver,
     DriverError,
-    Location,
     MemoryKind,
     OutOfMemoryError,
 )
-from crossqueue_level_zero import api, header
+from crossqueue_level_zero import api, header, loader
 from crossqueue_level_zero.api import ze
 
 _ALIGNMENT = 64
@@ -58,14 +57,12 @@ class ContextBase(ContextDriver):
         self.device = device
         self.siblings = siblings
         """The driver for each of the context's devices, this one too, by the device's handle."""
-        self._allocated: set[int] = set()
+
+    @abstractmethod
+    def ended_event(self) -> int:
+        """Give an event that has ended, and stays so."""
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> int:
-        address = self._allocate(nbytes, kind)
-        self._allocated.add(address)
-        return address
-
-    def _allocate(self, nbytes: int, kind: MemoryKind) -> int:
         info = self.device.info
         if kind != "host" and nbytes > info.max_allocation_bytes:
             raise self._too_large(nbytes)
@@ -102,7 +99,6 @@ class ContextBase(ContextDriver):
         )
 
     def free(self, handle: int, kind: MemoryKind) -> None:
-        self._allocated.discard(handle)
         # A library that the memory was lent to may still have commands on it, and a plain free
         # waits for none.
         if header.MEMORY_FREE_POLICIES_EXT_NAME in self.device.extensions:
@@ -110,20 +106,18 @@ class ContextBase(ContextDriver):
         else:
             ze.zeMemFree(self.handle, handle)
 
-    def check_foreign(self, *locations: Location) -> None:
-        """Refuse others' memory that this device cannot reach, which a command would fault on.
-
-        DLPack names no context, and each library numbers the devices in its own way.
-        """
-        for handle, _, kind in locations:
-            if kind == "device" and handle and handle not in self._allocated:
-                self.classify(handle, 0)
+    def check_foreign(self, address: int, nbytes: int) -> bool:
+        self.classify(address, nbytes)
+        # A SYCL library's next array may be of another context, and it numbers the devices in its
+        # own way.
+        return False
 
     def classify(self, address: int, nbytes: int) -> MemoryKind:
         """Give the kind of memory that others allocated, if this device can reach all of it."""
         properties, owner = header.MemoryAllocationProperties(), c_void_p()
         ze.zeMemGetAllocProperties(self.handle, address, properties, owner)
         if properties.type not in _KINDS:
+            loader.refuse_if_copied(f"the memory at {address:#x}")
             raise ArgumentError(
                 f"{address:#x} is not memory of this Level Zero context: use a queue on the "
                 "context that allocated it (see make_context), or copy the data through NumPy"

@@ -32,10 +32,16 @@ class Context(ContextBase):
             ze.zeContextDestroy(self.handle)
 
     def create_queue(self) -> ImmediateList:
-        return ImmediateList.create(self)
+        return ImmediateList.create(self, timed=False)
+
+    def create_timed_queue(self) -> ImmediateList:
+        return ImmediateList.create(self, timed=True)
 
     def create_event(self, timing: bool) -> Event:
         return self._events.create_event(timing)
+
+    def ended_event(self) -> int:
+        return self._events.ended_event().handle
 
     def load(self, compiled: CompiledKernel) -> tuple[Program, Kernel]:
         program = Program.load(self, compiled)
@@ -47,3 +53,10 @@ class Context(ContextBase):
 
     def build(self, code: bytes, language: str | None, options: Sequence[str]) -> Program:
         return Program.build(self, code, language, options)
+
+
+class DriverContext(Context):
+    """The driver's own default context, which other libraries share and nobody destroys."""
+
+    def release(self, owned: bool) -> None:
+        super().release(owned=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from ctypes import c_uint32, c_void_p
 from typing import cast
 
@@ -15,13 +15,14 @@ from crossqueue.plugin import (
     DeviceDriver,
     DeviceInfo,
     DriverError,
+    MemoryKind,
     PlatformDriver,
     Target,
 )
 from crossqueue_level_zero import api, header
 from crossqueue_level_zero.api import ze
 from crossqueue_level_zero.base import DeviceBase
-from crossqueue_level_zero.context import Context
+from crossqueue_level_zero.context import Context, DriverContext
 
 _DLPACK_ONEAPI = 14
 _SPIRV_1_2 = 0x1_0002
@@ -33,30 +34,20 @@ _NO_GPU_REMEDY = (
 
 @functools.cache
 def find_platforms() -> list[Platform]:
-    """List the drivers that have a GPU that we can use. The objects are made once."""
+    """List the drivers that have a GPU. The objects are made once."""
     try:
-        ze.zeInit(header.INIT_FLAG_GPU_ONLY)
-        handles = api.list_items(ze.zeDriverGet, c_void_p)
+        handles = api.list_drivers()
     except DriverError as error:
         raise BackendUnavailableError(
             f"Level Zero found no GPU ({error}): {_NO_GPU_REMEDY}"
         ) from None
     platforms: list[Platform] = []
-    reason = f"Level Zero found no GPU that takes SPIR-V 1.2: {_NO_GPU_REMEDY}"
     for handle in handles:
-        version = c_uint32()
-        ze.zeDriverGetApiVersion(handle, version)
-        if version.value < header.API_VERSION_1_2:
-            reason = (
-                f"the GPU driver has Level Zero {version.value >> 16}.{version.value & 0xFFFF}, "
-                "which is too old: install one with 1.2 or later"
-            )
-            continue
         platform = Platform(handle, first_index=sum(len(other.devices()) for other in platforms))
-        if platform.devices():
+        if platform.devices() or platform.unusable():
             platforms.append(platform)
     if not platforms:
-        raise BackendUnavailableError(reason)
+        raise BackendUnavailableError(f"Level Zero found no GPU: {_NO_GPU_REMEDY}")
     return platforms
 
 
@@ -73,18 +64,45 @@ class Platform(PlatformDriver):
             ze.zeDriverGetExtensionProperties, header.DriverExtensionProperties, handle
         )
         self.extensions = {extension.name for extension in extensions}
-        usable = filter(_is_usable, api.list_items(ze.zeDeviceGet, c_void_p, handle))
-        self._devices = [
-            Device(self, device, index) for index, device in enumerate(usable, first_index)
-        ]
+        self._devices: list[Device] = []
+        self._unusable: dict[str, str] = {}
+        for device in api.list_items(ze.zeDeviceGet, c_void_p, handle):
+            properties = api.query(ze.zeDeviceGetProperties, device, header.DeviceProperties)
+            if properties.type != header.DEVICE_TYPE_GPU:
+                continue
+            if fault := self._find_fault(device):
+                self._unusable[properties.name.decode(errors="replace")] = fault
+            else:
+                self._devices.append(Device(self, device, first_index + len(self._devices)))
+        self._family = [device for root in self._devices for device in root.with_descendants()]
+        self.default_contexts: dict[int, Context] = {}
+        """The driver's own context for each device and sub-device by its handle, if it has one."""
+        if self._family and (shared := api.find_default_context(handle)):
+            contexts = DriverContext.for_each(shared, self._family)
+            self.default_contexts = {context.device.handle: context for context in contexts}
+
+    def _find_fault(self, device: int) -> str | None:
+        version = c_uint32()
+        ze.zeDriverGetApiVersion(self.handle, version)
+        if version.value < header.API_VERSION_1_2:
+            return (
+                f"its driver has Level Zero {version.value >> 16}.{version.value & 0xFFFF}, "
+                "which is too old: install one with 1.2 or later"
+            )
+        modules = api.query(ze.zeDeviceGetModuleProperties, device, header.DeviceModuleProperties)
+        if modules.spirvVersionSupported < _SPIRV_1_2:
+            return "its driver does not take SPIR-V 1.2: install a newer one, with its compiler"
+        return None
 
     def devices(self) -> Sequence[Device]:
         return self._devices
 
+    def unusable(self) -> Mapping[str, str]:
+        return self._unusable
+
     def find_device(self, handle: int) -> Device | None:
         """Look among all devices and sub-devices. A wrong handle must not reach the driver."""
-        family = (device for root in self._devices for device in root.with_descendants())
-        return next((device for device in family if device.handle == handle), None)
+        return next((device for device in self._family if device.handle == handle), None)
 
     def create_context(self, devices: Sequence[DeviceDriver]) -> Sequence[Context]:
         handles = api.handle_array([device.handle for device in devices])
@@ -92,14 +110,6 @@ class Platform(PlatformDriver):
             ze.zeContextCreateEx, self.handle, header.ContextDesc(), len(handles), handles
         )
         return Context.for_each(handle, cast("Sequence[Device]", devices))
-
-
-def _is_usable(handle: int) -> bool:
-    properties = api.query(ze.zeDeviceGetProperties, handle, header.DeviceProperties)
-    if properties.type != header.DEVICE_TYPE_GPU:
-        return False
-    modules = api.query(ze.zeDeviceGetModuleProperties, handle, header.DeviceModuleProperties)
-    return bool(modules.spirvVersionSupported >= _SPIRV_1_2)
 
 
 class Device(DeviceBase):
@@ -144,11 +154,16 @@ class Device(DeviceBase):
         access = api.query(
             ze.zeDeviceGetMemoryAccessProperties, self.handle, header.DeviceMemoryAccessProperties
         )
-        usable = header.MEMORY_ACCESS_CAP_FLAG_RW
+        capabilities: dict[MemoryKind, int] = {
+            "device": access.deviceAllocCapabilities,
+            "host": access.hostAllocCapabilities,
+            "shared": access.sharedSingleDeviceAllocCapabilities,
+        }
+        usable, atomic = header.MEMORY_ACCESS_CAP_FLAG_RW, header.MEMORY_ACCESS_CAP_FLAG_ATOMIC
         features = {
             "fp64": self.modules.flags & header.DEVICE_MODULE_FLAG_FP64,
-            "host_memory": access.hostAllocCapabilities & usable,
-            "shared_memory": access.sharedSingleDeviceAllocCapabilities & usable,
+            "host_memory": capabilities["host"] & usable,
+            "shared_memory": capabilities["shared"] & usable,
             "profiling": properties.timerResolution,
             "native_stream": True,
         }
@@ -164,6 +179,11 @@ class Device(DeviceBase):
             driver_version=self.platform.version,
             features=frozenset(name for name, present in features.items() if present),
             dlpack=None if index is None else (_DLPACK_ONEAPI, index),
+            # For a longer pattern, Intel's driver takes memory that an immediate list never frees.
+            fill_widths=(1,),
+            kinds_without_atomics=frozenset(
+                kind for kind, flags in capabilities.items() if not flags & atomic
+            ),
         )
 
     def target(self) -> Target:
@@ -172,13 +192,16 @@ class Device(DeviceBase):
         return for_device(self.compute, fp64="fp64" in self.info.features)
 
     def default_context(self) -> Context:
+        if shared := self.platform.default_contexts.get(self.handle):
+            return shared
         with self._lock:
             if self._context is None:
                 (self._context,) = self.platform.create_context([self])
             return self._context
 
     def is_default(self, context: ContextDriver) -> bool:
-        return self._context is not None and context.handle == self._context.handle
+        default = self.platform.default_contexts.get(self.handle, self._context)
+        return default is not None and context.handle == default.handle
 
     def shares_memory_with(self, handle: int) -> bool:
         """A device's memory may be used by that device and by its sub-devices."""

@@ -77,10 +77,11 @@ class EventPools:
 
     def __init__(self, context: ContextBase) -> None:
         self._context = context
-        self._lock = threading.Lock()  # One pool must not make two events at once.
+        self._lock = threading.RLock()  # One pool must not make two events at once.
         self._pools: list[int] = []
         self._timestamps: list[int] = []
         self._vacant: dict[bool, list[_Place]] = {False: [], True: []}
+        self._ended: Event | None = None
 
     def create_event(self, timing: bool) -> Event:
         with self._lock:
@@ -88,6 +89,14 @@ class EventPools:
             if not vacant:
                 vacant.extend(self._add_pool(timing))
             return _PooledEvent(self._context, vacant.pop(), vacant)
+
+    def ended_event(self) -> Event:
+        with self._lock:
+            if self._ended is None:
+                event = self.create_event(timing=False)
+                ze.zeEventHostSignal(event.handle)
+                self._ended = event
+            return self._ended
 
     def _add_pool(self, timing: bool) -> list[_Place]:
         context = self._context
@@ -106,7 +115,10 @@ class EventPools:
         return [_Place(pool, number, first + number * step) for number in range(_POOL_SIZE)]
 
     def release(self) -> None:
-        """Destroy the pools, whose events are all gone."""
+        """Destroy the pools, whose other events are all gone."""
+        if self._ended is not None:
+            self._ended.release(owned=True)
+            self._ended = None
         self._vacant = {False: [], True: []}
         while self._pools:
             ze.zeEventPoolDestroy(self._pools.pop())

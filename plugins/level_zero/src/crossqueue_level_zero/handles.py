@@ -5,6 +5,7 @@ for our own handles, and for those of ctypes bindings that are made from the hea
 """
 
 from crossqueue.plugin import ArgumentError, Handle
+from crossqueue_level_zero import loader
 
 DRIVER = "ze_driver_handle_t"
 DEVICE = "ze_device_handle_t"
@@ -19,17 +20,32 @@ _KINDS = (DRIVER, DEVICE, CONTEXT, COMMAND_QUEUE, COMMAND_LIST, EVENT, MODULE, K
 _NEVER_WRAPPED = ("ze_event_pool_handle_t", "ze_fence_handle_t")
 
 
-def _as_plain_int(handle: int) -> tuple[type[int], tuple[int]]:
-    return int, (int(handle),)
+class _Labelled(int):
+    """A handle that we gave out."""
+
+    parent: int | None
+    """The handle of a module's context, or of a kernel's module."""
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
 
 
-_TYPES = {kind: type(kind, (int,), {"__reduce__": _as_plain_int}) for kind in _KINDS}
+_TYPES = {kind: type(kind, (_Labelled,), {}) for kind in _KINDS}
 
 
-def label(kind: str, handle: int) -> int:
+def label(kind: str, handle: int, parent: int | None = None) -> int:
     """Give a handle as an int that tells its kind."""
-    labelled: int = _TYPES[kind](handle)
+    labelled: _Labelled = _TYPES[kind](handle)
+    labelled.parent = parent
     return labelled
+
+
+def check_origin(handle: Handle) -> int | None:
+    """Refuse a handle that may be another loader's. Give its parent, if we labelled it with one."""
+    if isinstance(handle.source, _Labelled):
+        return handle.source.parent
+    loader.refuse_if_copied(f"the handle {handle.value:#x}")
+    return None
 
 
 def check(handle: Handle, *wanted: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The constants and structures of `ze_api.h`, version 1.4, under its names less `ZE_`."""
+"""The constants and structures of `ze_api.h`, under its names less `ZE_`."""
 
 import ctypes
 import enum
@@ -6,10 +6,12 @@ from ctypes import c_char, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_vo
 from typing import Any, ClassVar
 
 INIT_FLAG_GPU_ONLY = 1
+INIT_DRIVER_TYPE_FLAG_GPU = 1
 API_VERSION_1_2 = 0x1_0002
 DEVICE_TYPE_GPU = 1
 DEVICE_MODULE_FLAG_FP64 = 2
 MEMORY_ACCESS_CAP_FLAG_RW = 1
+MEMORY_ACCESS_CAP_FLAG_ATOMIC = 2
 MEMORY_TYPE_HOST = 1
 MEMORY_TYPE_DEVICE = 2
 MEMORY_TYPE_SHARED = 3
@@ -81,6 +83,11 @@ def _words(*names: str) -> list[tuple[str, Any]]:
 _HEAD: list[tuple[str, Any]] = [("stype", c_uint32), ("pNext", c_void_p)]
 _UUID = c_uint8 * 16
 _NAME = c_char * 256
+
+
+class InitDriverTypeDesc(Tagged):
+    STYPE = 0x2_0021
+    _fields_ = (*_HEAD, *_words("flags"))
 
 
 class DriverProperties(Tagged):

@@ -26,8 +26,6 @@ _KINDS = {
     DeviceBase: handles.DEVICE,
     ContextBase: handles.CONTEXT,
     Event: handles.EVENT,
-    Program: handles.MODULE,
-    Kernel: handles.KERNEL,
 }
 
 
@@ -59,7 +57,7 @@ def make_platform(handle: Handle) -> Platform:
         if platform.handle == handle.value:
             return platform
     raise ArgumentError(
-        f"{handle.value:#x} is not a Level Zero driver with a GPU: give a handle from zeDriverGet"
+        f"{handle.value:#x} is not a Level Zero driver with a GPU: give a handle from zeInitDrivers"
     )
 
 
@@ -83,6 +81,7 @@ def make_context(handle: Handle, devices: Sequence[Device] | None) -> Sequence[C
         raise ArgumentError(
             "Level Zero does not tell a context's devices: give them as devices=[...]"
         )
+    handles.check_origin(handle)
     drivers = Context.for_each(handle.value, devices)
     return [
         device.default_context() if device.is_default(driver) else driver
@@ -104,9 +103,9 @@ def make_queue(handle: Handle, context: ContextBase | None, device: Device | Non
             f"an int or a ctypes pointer whose class is named {handles.COMMAND_QUEUE} or "
             f"{handles.COMMAND_LIST}"
         )
-    context = _require(context, "queue")
+    handles.check_origin(handle)
     if kind == handles.COMMAND_QUEUE:
-        context = _place_queue(context, device, None, None)
+        context = _place_queue(_require(context, "queue"), device, None, None)
         ordinal = _compute_group(context, api.ask("zeCommandQueueGetOrdinal", handle.value))
         return CommandQueue(context, handle.value, ordinal)
     if api.ask("zeCommandListIsImmediate", handle.value) == 0:
@@ -116,9 +115,16 @@ def make_queue(handle: Handle, context: ContextBase | None, device: Device | Non
         )
     native_context = api.ask("zeCommandListGetContextHandle", handle.value)
     native_device = api.ask("zeCommandListGetDeviceHandle", handle.value)
+    context = _require(context or _find_default(native_context, native_device), "queue")
     context = _place_queue(context, device, native_context, native_device)
     _compute_group(context, api.ask("zeCommandListGetOrdinal", handle.value))
     return ImmediateList(context, handle.value)
+
+
+def _find_default(native_context: int | None, native_device: int | None) -> Context | None:
+    """Give a device's driver for a context, if that is its driver's default one."""
+    found = (platform.default_contexts.get(native_device or 0) for platform in find_platforms())
+    return next((each for each in found if each and each.handle == native_context), None)
 
 
 def _compute_group(context: ContextBase, ordinal: int | None) -> int:
@@ -141,11 +147,7 @@ def _place_queue(
     native_device: int | None,
 ) -> ContextBase:
     """Give the driver for a queue's device, from what was said and what the driver tells."""
-    if native_context not in (None, context.handle):
-        raise ArgumentError(
-            f"the queue belongs to the context {native_context:#x}, not to {context.handle:#x}: "
-            "give its own context, from make_context"
-        )
+    _check_context("queue", native_context, context)
     if native_device is None:
         if device is None and len(context.siblings) > 1:
             raise ArgumentError(
@@ -164,18 +166,30 @@ def _place_queue(
 @hookimpl
 def make_event(handle: Handle, context: Context | None) -> Event:
     handles.check(handle, handles.EVENT)
-    return Event(_require(context, "event"), handle.value)
+    known = _require(context, "event")
+    handles.check_origin(handle)
+    # A counter-based event has no pool.
+    if pool := api.ask("zeEventGetEventPool", handle.value):
+        _check_context("event", api.ask("zeEventPoolGetContextHandle", pool), known)
+    return Event(known, handle.value)
 
 
 @hookimpl
 def make_program(handle: Handle, context: Context | None) -> Program:
     handles.check(handle, handles.MODULE)
-    return Program(_require(context, "module"), handle.value)
+    known = _require(context, "module")
+    _check_context("module", handles.check_origin(handle), known)
+    return Program(known, handle.value)
 
 
 @hookimpl
 def make_kernel(handle: Handle, program: Program) -> Kernel:
     handles.check(handle, handles.KERNEL)
+    if (module := handles.check_origin(handle)) not in (None, program.handle):
+        raise ArgumentError(
+            f"the kernel belongs to the module {module:#x}, not to {program.handle:#x}: give its "
+            "own module as program=..."
+        )
     return program.wrap_kernel(handle.value)
 
 
@@ -183,6 +197,14 @@ def make_kernel(handle: Handle, program: Program) -> Kernel:
 def make_memory(handle: Handle, nbytes: int, context: Context) -> MemoryKind:
     handles.check(handle, "pointer")
     return context.classify(handle.value, nbytes)
+
+
+def _check_context(what: str, native_context: int | None, context: ContextBase) -> None:
+    if native_context not in (None, context.handle):
+        raise ArgumentError(
+            f"the {what} belongs to the context {native_context:#x}, not to {context.handle:#x}: "
+            "give its own context, from make_context"
+        )
 
 
 def _require(context: ContextBase | None, what: str) -> ContextBase:
@@ -198,8 +220,11 @@ def get_native(
     driver: Platform | DeviceBase | ContextBase | Queue | Event | Program | Kernel,
 ) -> int:
     if isinstance(driver, Queue):
-        driver.exposed = True
         return handles.label(driver.kind, driver.handle)
+    if isinstance(driver, Program):
+        return handles.label(handles.MODULE, driver.handle, driver.context.handle)
+    if isinstance(driver, Kernel):
+        return handles.label(handles.KERNEL, driver.handle, driver.module)
     kind = next(kind for cls, kind in _KINDS.items() if isinstance(driver, cls))
     return handles.label(kind, driver.handle)
 

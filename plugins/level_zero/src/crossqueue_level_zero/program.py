@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from ctypes import c_void_p
 
@@ -17,9 +16,10 @@ from crossqueue.plugin import (
     UnsupportedError,
     check_local_bytes,
 )
-from crossqueue_level_zero import api, header, spirv
+from crossqueue.plugin.spirv import Signature, read_signatures
+from crossqueue_level_zero import api, header
 from crossqueue_level_zero.api import ze
-from crossqueue_level_zero.base import ContextBase, DeviceBase
+from crossqueue_level_zero.base import ContextBase
 from crossqueue_level_zero.header import Result
 
 # Without this, the compiler may address memory by unsigned 32-bit offsets from an argument, which
@@ -38,7 +38,7 @@ class Program(ProgramDriver):
     def __init__(self, context: ContextBase, handle: int) -> None:
         self.context = context
         self.handle = handle
-        self._signatures: dict[str, spirv.Signature | None] = {}
+        self._signatures: dict[str, Signature | None] = {}
 
     @classmethod
     def load(cls, context: ContextBase, compiled: CompiledKernel) -> Program:
@@ -54,7 +54,7 @@ class Program(ProgramDriver):
             raise ArgumentError(f"Level Zero builds the language 'spirv', not {language!r}")
         if any("\0" in option for option in options):
             raise ArgumentError(f"an option holds a NUL character: {list(options)!r}")
-        signatures = spirv.read_signatures(code)
+        signatures = read_signatures(code)
         handle = _create_module(context, code, [_WIDE_OFFSETS, *options], "the SPIR-V module")
         program = cls(context, handle)
         program._signatures = signatures
@@ -80,14 +80,14 @@ class Program(ProgramDriver):
                     "defines: check the names given to xq.extern, or link the module first"
                 ) from error
             raise
-        return Kernel(handle, name, signature, self.context.device)
+        return Kernel(self, handle, name, signature)
 
     def wrap_kernel(self, handle: int) -> Kernel:
         """Take a kernel that others created from this module."""
         name = api.read_text(ze.zeKernelGetName, handle)
-        return Kernel(handle, name, self._find_signature(name), self.context.device)
+        return Kernel(self, handle, name, self._find_signature(name))
 
-    def _find_signature(self, name: str) -> spirv.Signature | None:
+    def _find_signature(self, name: str) -> Signature | None:
         if name in self._signatures and self._signatures[name] is None:
             raise UnsupportedError(
                 f"kernel {name} takes a structure, a vector, an image or several local pointers, "
@@ -124,13 +124,13 @@ def _create_module(context: ContextBase, binary: bytes, options: Sequence[str], 
 class Kernel(KernelDriver):
     """A `ze_kernel_handle_t`."""
 
+    holds_arguments = True
+
     def __init__(
-        self,
-        handle: int,
-        name: str,
-        signature: spirv.Signature | None,
-        device: DeviceBase,
+        self, program: Program, handle: int, name: str, signature: Signature | None
     ) -> None:
+        device = program.context.device
+        self.module = program.handle
         self.handle = handle
         self.name = name
         self.parameters = signature.parameters if signature else None
@@ -172,11 +172,10 @@ class Kernel(KernelDriver):
         if self._local is not None:
             arguments.insert(self._local, (launch.local_bytes, None))
         groups = header.GroupCount(*launch.grid)
-        with _LAUNCH_LOCKS[hash((self.handle,)) % len(_LAUNCH_LOCKS)]:
-            ze.zeKernelSetGroupSize(self.handle, *launch.block)
-            for index, argument in enumerate(arguments):
-                set_argument(self.handle, index, *argument)
-            ze.zeCommandListAppendLaunchKernel(command_list, self.handle, groups, None, 0, None)
+        ze.zeKernelSetGroupSize(self.handle, *launch.block)
+        for index, argument in enumerate(arguments):
+            set_argument(self.handle, index, *argument)
+        ze.zeCommandListAppendLaunchKernel(command_list, self.handle, groups, None, 0, None)
 
     def _check(self, launch: Launch) -> None:
         if len(launch.parameters) != self._argument_count:
@@ -199,8 +198,3 @@ class Kernel(KernelDriver):
                 f"the launch has {launch.grid} groups as (x, y, z), and the device takes at most "
                 f"{self._max_grid}: use larger groups, or several launches"
             )
-
-
-# A kernel holds one set of arguments for all threads. Its lock goes by its handle, since several
-# objects may wrap that.
-_LAUNCH_LOCKS = [threading.Lock() for _ in range(31)]

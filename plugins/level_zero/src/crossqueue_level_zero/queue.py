@@ -19,7 +19,7 @@ from crossqueue.plugin import (
     Location,
     QueueDriver,
 )
-from crossqueue_level_zero import api, handles, header
+from crossqueue_level_zero import api, calls, handles, header
 from crossqueue_level_zero.api import ze
 from crossqueue_level_zero.base import ContextBase
 from crossqueue_level_zero.event import Event
@@ -58,18 +58,20 @@ class Queue(QueueDriver):
         ze.zeCommandListAppendBarrier(command_list, signal, 0, None)
 
     def launch(self, kernel: KernelDriver, launch: Launch) -> None:
-        self.context.check_foreign(*launch.locations.values())
         self._submit(self._in_order, None, cast(Kernel, kernel).append, launch)
 
     def copy(self, destination: Location, source: Location, nbytes: int) -> None:
         if nbytes:
-            self.context.check_foreign(destination, source)
-            arguments = (destination.address, source.address, nbytes, *_NO_EVENTS)
+            events: tuple[object, ...] = _NO_EVENTS
+            if source.kind == "pageable":
+                # Given no event to wait for, Intel's drivers may read ordinary memory during the
+                # call, before earlier commands have written it.
+                events = (None, 1, api.handle_array([self.context.ended_event()]))
+            arguments = (destination.address, source.address, nbytes, *events)
             self._submit(self._in_order, None, ze.zeCommandListAppendMemoryCopy, *arguments)
 
     def fill(self, destination: Location, pattern: bytes, count: int) -> None:
         if count:
-            self.context.check_foreign(destination)
             size = len(pattern)
             arguments = (destination.address, pattern, size, size * count, *_NO_EVENTS)
             self._submit(self._in_order, None, ze.zeCommandListAppendMemoryFill, *arguments)
@@ -97,8 +99,16 @@ class ImmediateList(Queue):
 
     kind = handles.COMMAND_LIST
 
+    def __init__(
+        self, context: ContextBase, handle: int, *, exposed: bool = True, timed: bool = False
+    ) -> None:
+        super().__init__(context, handle)
+        self.exposed = exposed
+        self.keeps_time = timed
+        self.native_calls = calls.for_immediate_list(exposed=exposed, timed=timed)
+
     @classmethod
-    def create(cls, context: ContextBase) -> ImmediateList:
+    def create(cls, context: ContextBase, *, timed: bool) -> ImmediateList:
         device = context.device
         description = header.CommandQueueDesc(
             ordinal=device.compute_groups[0], mode=header.COMMAND_QUEUE_MODE_ASYNCHRONOUS
@@ -106,10 +116,12 @@ class ImmediateList(Queue):
         handle = api.create(
             ze.zeCommandListCreateImmediate, context.handle, device.handle, description
         )
-        queue = cls(context, handle)
-        queue.exposed = False
         own_lists[handle] = context
-        return queue
+        return cls(context, handle, exposed=False, timed=timed)
+
+    def expose(self) -> None:
+        self.exposed = True
+        self.native_calls = calls.for_immediate_list(exposed=True, timed=self.keeps_time)
 
     def _submit(self, append: Callable[..., object], *arguments: object) -> None:
         append(self.handle, *arguments)
