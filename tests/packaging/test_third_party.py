@@ -12,6 +12,7 @@ import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
 TOY = DOCS / "examples/toy_backend"
+SUITE = "crossqueue.testing"
 FROZEN_TOY = Path(__file__).with_name("frozen_toy")
 # The toy has the host's code generator, which is all that these files of the suite test.
 OF_THE_COMPILER = [
@@ -63,7 +64,7 @@ def python(run, tmp_path):
         if script is not None:
             (tmp_path / "script.py").write_text(WHERE + textwrap.dedent(script))
             arguments = ["script.py"]
-        command = [sys.executable, "-B", *arguments]
+        command = [sys.executable, *arguments]
         return run(*command, cwd=tmp_path, PYTHONPATH=str(site), **variables).stdout
 
     return python
@@ -79,22 +80,31 @@ def ls(python):
 
 
 @pytest.mark.parametrize(
-    ("project", "part", "least"),
+    ("project", "part", "least", "gap"),
     [
-        (FROZEN_TOY, f"not ({' or '.join(OF_THE_COMPILER)})", 300),
-        (TOY, "test_devices or test_queues or test_copies or test_handles or a_large_range", 50),
+        (
+            FROZEN_TOY,
+            [SUITE, "--cases", "2", "-k", f"not ({' or '.join(OF_THE_COMPILER)})"],
+            300,
+            "large_ranges",
+        ),
+        (
+            TOY,
+            [f"{SUITE}.test_{name}" for name in ("devices", "queues", "handles", "graphs")],
+            40,
+            "graphs",
+        ),
     ],
     ids=["frozen", "current"],
 )
 def test_it_passes_the_conformance_suite_and_its_gaps_are_reported(
-    project, part, least, is_full, installed, python
+    project, part, least, gap, is_full, installed, python
 ):
-    suite = ["-m", "pytest", "--pyargs", "crossqueue.testing", "--device", "toy"]
-    chosen = [] if is_full else ["-k", part]
-    output = python(installed(project), *suite, *chosen, CROSSQUEUE_TEST_KERNELS="5")
+    suite = ["-m", "pytest", "--device", "toy", "--pyargs", *([SUITE] if is_full else part)]
+    output = python(installed(project), *suite, CROSSQUEUE_TEST_KERNELS="5")
     assert "devices: toy:0 (Toy accelerator)" in output
     assert int(re.findall(r"(\d+) passed", output)[-1]) > least
-    assert "toy:0 declares that it lacks large_ranges" in output.partition("declared gaps")[2]
+    assert f"toy:0 declares that it lacks {gap}" in output.partition("declared gaps")[2]
 
 
 def test_a_quick_run_has_one_case_of_each_test_on_each_device(toy, python):
