@@ -35,6 +35,7 @@ from crossqueue.plugin.drivers import (
     check_local_bytes,
 )
 from crossqueue.plugin.hookspecs import API_VERSION, BackendInfo, Handle, InteropHandles, hookimpl
+from crossqueue.plugin.kinds import HandleKinds
 from crossqueue.plugin.native import RAN_INLINE, Call, NativeCalls, Operand
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "Geometry",
     "GraphDriver",
     "Handle",
+    "HandleKinds",
     "InteropHandles",
     "KernelDriver",
     "KernelError",

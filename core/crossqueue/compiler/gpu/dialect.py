@@ -69,6 +69,11 @@ class Dialect(Target, ABC):
     subgroups_span_rows: bool = True
     """Whether a block of any shape is cut into sub-groups in its flat order. If not, only blocks
     of one row shuffle."""
+    coarsens: bool = True
+    """Whether a thread may take several items of a range, or pass them through local memory. Clear
+    it where the driver makes vectors of neighbouring threads, as a CPU's does."""
+    range_threads: int = 256
+    """The threads in a block of a range kernel that has no reduction. It is a power of two."""
     vector_bytes: int = 16
     """The widest load or store. With 0, none is a vector."""
     max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
@@ -183,6 +188,9 @@ class Dialect(Target, ABC):
     def approximate(self, out: Builder, name: str, arguments: Sequence[Value]) -> Value:
         """Compute a function in `approximations`, on float32."""
         raise NotImplementedError
+
+    def conclude(self, out: Builder) -> None:
+        """Write what every thread is to do last, before its kernel returns."""
 
     def kernel_attributes(
         self, module: Module, threads: int, block: tuple[int, int, int] | None

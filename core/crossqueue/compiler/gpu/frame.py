@@ -151,6 +151,7 @@ class Frame:
 
     def finish(self) -> str:
         """End the kernel, and give the whole module."""
+        self.dialect.conclude(self.out)
         self.out.do("ret void")
         slots = (
             f"{self.address(slot).llvm_type} {self._addresses[slot]} %slot{slot}"

@@ -22,7 +22,7 @@ from crossqueue.compiler.llvm.casts import cast
 from crossqueue.compiler.llvm.text import UNSIGNED, Value, constant
 from crossqueue.compiler.target import Code, Geometry, Resources
 
-_THREADS = 256
+_REDUCING_THREADS = 256
 _LINE_BYTES = 128
 _MAX_BLOCK_DEPTH = 64
 """No GPU has a deeper block."""
@@ -31,10 +31,11 @@ _MAX_BLOCK_DEPTH = 64
 def lower(dialect: Dialect, function: ir.Function, survey: GpuFacts) -> tuple[str, Code]:
     """Give a kernel's LLVM module, and its `Code` with no binary yet."""
     function = passes.done("narrowing", narrow(function), low=True, narrowed=True)
-    tile = tiling.choose(dialect, function)
+    tile = tiling.choose(dialect, function) if dialect.coarsens else Coarsening()
     frame = Frame(dialect, function, survey, _geometry(dialect, function, survey, tile))
     walk = _Walk(frame)
-    if staged := tile == Coarsening() and staging.choose(dialect, function, frame.geometry.threads):
+    may_stage = dialect.coarsens and tile == Coarsening()
+    if staged := may_stage and staging.choose(dialect, function, frame.geometry.threads):
         walk.blocks(staged)
     elif function.local_size is None:
         walk.items(tile)
@@ -57,7 +58,8 @@ def _geometry(
     dialect: Dialect, function: ir.Function, survey: GpuFacts, tile: Coarsening
 ) -> Geometry:
     block, one_row = None, False
-    threads = min(_THREADS, 1 << dialect.max_group_size.bit_length() - 1)
+    threads = _REDUCING_THREADS if function.reductions else dialect.range_threads
+    threads = min(threads, 1 << dialect.max_group_size.bit_length() - 1)
     widest = threads, threads, threads
     if function.local_size is not None or function.ndim == 0:
         x, y, z = (*reversed(function.local_size or ()), 1, 1, 1)[:3]

@@ -1,0 +1,1 @@
+"""crossqueue's backend for OpenCL devices."""
