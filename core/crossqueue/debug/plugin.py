@@ -18,6 +18,7 @@ from crossqueue.plugin import (
     QueueDriver,
     Resource,
     Target,
+    check_host_memory,
     hookimpl,
 )
 
@@ -88,9 +89,10 @@ def make_kernel(handle: Handle, program: ProgramDriver) -> KernelDriver:
 
 
 @hookimpl
-def make_memory(handle: Handle) -> MemoryKind:
+def make_memory(handle: Handle, nbytes: int) -> MemoryKind:
     if not handle.value:
         raise ArgumentError("the pointer is null: pass the address of host memory")
+    check_host_memory(handle.value, nbytes)
     return "pageable"
 
 

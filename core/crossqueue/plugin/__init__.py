@@ -35,6 +35,7 @@ from crossqueue.plugin.drivers import (
     check_local_bytes,
 )
 from crossqueue.plugin.hookspecs import API_VERSION, BackendInfo, Handle, InteropHandles, hookimpl
+from crossqueue.plugin.host_memory import check_host_memory
 from crossqueue.plugin.kinds import HandleKinds
 from crossqueue.plugin.native import RAN_INLINE, Call, NativeCalls, Operand
 
@@ -75,6 +76,7 @@ __all__ = [
     "Resources",
     "Target",
     "UnsupportedError",
+    "check_host_memory",
     "check_local_bytes",
     "hookimpl",
     "register",

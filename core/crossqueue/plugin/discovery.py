@@ -45,9 +45,12 @@ class Plugin:
         self._manager.add_hookspecs(hookspecs)
         self._manager.check_pending()
 
-    def has(self, hook: str) -> bool:
+    def has(self, hook: str, *arguments: str) -> bool:
+        """Say whether the plugin has a hook, which takes these arguments."""
         caller = getattr(self._manager.hook, hook, None)
-        return caller is not None and bool(caller.get_hookimpls())
+        return caller is not None and any(
+            set(arguments) <= set(each.argnames) for each in caller.get_hookimpls()
+        )
 
     def call(self, hook: str, **arguments: object) -> Any:
         with forks.postponed():  # Hooks import their drivers and targets when first called.

@@ -98,6 +98,7 @@ class DeviceInfo:
     dlpack_kinds: DLPack's device types for its host and shared memory, where it has types for them.
     fill_widths: the bytes of the patterns that `QueueDriver.fill` takes: 1, and any of 2 and 4.
         Kernels do the other fills.
+    fills_any_memory: clear it if `QueueDriver.fill` takes only what its own context allocated.
     kinds_without_atomics: the core refuses a launch that would use atomics on such memory.
     """
 
@@ -112,6 +113,7 @@ class DeviceInfo:
     dlpack: tuple[int, int] | None = None
     dlpack_kinds: tuple[tuple[MemoryKind, int], ...] = ()
     fill_widths: tuple[int, ...] = (1, 2, 4)
+    fills_any_memory: bool = True
     kinds_without_atomics: frozenset[MemoryKind] = frozenset()
 
 

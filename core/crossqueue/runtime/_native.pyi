@@ -160,6 +160,7 @@ class DeviceContextBase:
     dlpack_id: int
     max_held_bytes: int
     fill_widths: int
+    fills_any_memory: bool
     trusted: set[type] | None
     fault: BaseException | None
     captured_reports: Any

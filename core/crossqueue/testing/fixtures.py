@@ -135,6 +135,8 @@ def _lacks(device: xq.Device, name: str) -> bool:
         return not device.has(name)
     if hasattr(hookspecs, name):
         return not device._record.plugin.has(name)
+    if name == "checked_memory":
+        return not device._record.plugin.has("make_memory", "nbytes")
     if name == "dlpack" and device._record.info.dlpack is None:
         return True
     return name in device._record.plugin.info.lacks

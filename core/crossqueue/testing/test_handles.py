@@ -124,6 +124,63 @@ def test_what_is_crossqueues_cannot_be_transferred_to_it(queue):
     assert x.numpy().tolist() == [0, 0]
 
 
+@pytest.mark.needs("make_event")
+def test_no_event_of_crossqueues_can_be_transferred_to_it(queue):
+    x = queue.zeros(2, "int32")
+    # Events are used again, and with some drivers they then get new handles.
+    for _ in range(3):
+        event = queue.parallel_for(2, increment, x)
+        handle = xq.get_native(event)
+        with pytest.raises(xq.ArgumentError, match="already"):
+            xq.make_event(queue.backend, handle, context=queue.context, ownership="transfer")
+        event.wait()
+        del event
+    assert x.numpy().tolist() == [3, 3]
+
+
+@pytest.mark.needs("make_queue", "make_event")
+def test_a_handle_of_another_kind_is_refused(queue):
+    event = queue.marker()
+    for make, other in (xq.make_queue, event), (xq.make_event, queue):
+        with pytest.raises(xq.ArgumentError):
+            make(queue.backend, xq.get_native(other), context=queue.context)
+
+
+@pytest.mark.needs("make_queue")
+def test_a_queue_is_wrapped_only_in_its_own_context(queue):
+    other, handle = xq.Context([queue.device]), xq.get_native(queue)
+    # A backend may give every context the default one's handle.
+    if other == queue.context:
+        assert xq.make_queue(queue.backend, handle, context=other) == queue
+    else:
+        with pytest.raises(xq.ArgumentError, match="context"):
+            xq.make_queue(queue.backend, handle, context=other)
+
+
+@pytest.mark.needs("make_memory", "checked_memory")
+def test_memory_that_is_not_there_is_refused(queue):
+    x = queue.zeros(8, "int8")
+    for pointer, count in (4096, 8), (xq.get_native(x), 2**46):
+        with pytest.raises(xq.ArgumentError):
+            xq.make_array(queue.backend, pointer, count, "int8", queue=queue)
+
+
+@pytest.mark.needs("make_memory")
+def test_a_views_handle_is_its_address(queue):
+    x = queue.array(np.arange(70, dtype="int8"))
+    for start in (1, 33):
+        part = xq.make_array(
+            queue.backend, xq.get_native(x[start:]), 9, "int8", queue=queue, owner=x
+        )
+        queue.parallel_for(3, increment, part[::-4])
+        queue.fill(part[1:4], -1)
+    expected = np.arange(70, dtype="int8")
+    for start in (1, 33):
+        expected[start : start + 9 : 4] += 1
+        expected[start + 1 : start + 4] = -1
+    assert x.numpy().tolist() == expected.tolist()
+
+
 @pytest.mark.needs("make_queue", "make_memory")
 def test_a_call_that_is_refused_takes_nothing(queue):
     x, owner = queue.zeros(1), Owner()

@@ -274,7 +274,6 @@ def make_event(handle, context):
 
 
 @plugin.hookimpl
-def make_memory(handle):
-    if handle.value == 0:
-        raise plugin.ArgumentError("the pointer is null: pass the address of the first element")
+def make_memory(handle, nbytes):
+    plugin.check_host_memory(handle.value, nbytes)
     return "device"

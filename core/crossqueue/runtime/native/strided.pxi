@@ -111,6 +111,10 @@ cpdef int fill_width(
     """Give the length of a pattern by which a driver can fill a view, or else 0."""
     cdef Py_ssize_t item = len(element), width = 4
     cdef char *data = element
+    cdef Storage storage = view.storage
+    if not context.fills_any_memory and (
+            storage is None or storage.block is None or storage.context is not context):
+        return 0
     while width != 0 and is_contiguous(&view.layout):
         if context.fill_widths & width and (address | item) % width == 0 and (
                 memcmp(data, data + width, item - width) == 0):

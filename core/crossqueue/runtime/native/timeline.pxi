@@ -22,6 +22,7 @@ cdef class DeviceContextBase:
     cdef public int dlpack_id
     cdef public int64_t max_held_bytes  # of other libraries' memory, for each native queue
     cdef public int fill_widths         # a bit for each length of pattern that the driver takes
+    cdef public bint fills_any_memory
     cdef public set trusted             # types of foreign array that need no check, or None for all
     cdef public object fault
     cdef public list idle_events

@@ -61,6 +61,7 @@ class DeviceContext(DeviceContextBase):
         self.is_default = device.driver.is_default(driver)
         self.max_held_bytes = info.memory_bytes // _HELD_SHARE
         self.fill_widths = sum({1, *info.fill_widths})
+        self.fills_any_memory = info.fills_any_memory
         checks = type(driver).check_foreign is not ContextDriver.check_foreign
         self.trusted = set() if checks and not self.pageable else None
         self.pool = Pool(device, driver, handle.record)

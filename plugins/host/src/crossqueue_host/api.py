@@ -41,7 +41,6 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "xqh_event_time_ns": (c_int64, _Handle),
     "xqh_allocate": (c_void_p, c_size_t),
     "xqh_free": (None, c_void_p),
-    "xqh_is_mapped": (c_int, c_size_t, c_size_t),
 }
 
 

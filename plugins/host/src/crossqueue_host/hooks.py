@@ -19,18 +19,16 @@ from crossqueue.plugin import (
     QueueDriver,
     Resource,
     Target,
+    check_host_memory,
     hookimpl,
 )
 from crossqueue.plugin.routines import HostRoutine
-from crossqueue_host.api import pool
 from crossqueue_host.context import HostContext
 from crossqueue_host.device import HostDevice, HostPlatform
 from crossqueue_host.handles import find, is_handle
 from crossqueue_host.program import HostKernel, HostProgram
 from crossqueue_host.queue import HostEvent, HostQueue
 from crossqueue_host.target import host_target
-
-_ADDRESS_END = 2**63
 
 
 @hookimpl
@@ -109,11 +107,7 @@ def make_memory(handle: Handle, nbytes: int) -> MemoryKind:
         raise ArgumentError("the pointer is null: give the address of the first element")
     if is_handle(pointer):
         raise ArgumentError(f"{pointer:#x} is an object's handle, not a pointer to memory")
-    if not 0 < pointer <= _ADDRESS_END - nbytes or not pool.xqh_is_mapped(pointer, nbytes):
-        raise ArgumentError(
-            f"the {nbytes} bytes at {pointer:#x} are not all memory of this process: "
-            "check the pointer, the shape and the dtype"
-        )
+    check_host_memory(pointer, nbytes)
     return "shared"
 
 

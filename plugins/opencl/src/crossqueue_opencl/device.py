@@ -165,6 +165,8 @@ class Device(DeviceBase):
             features=frozenset(features),
             # DLPack's type for OpenCL stands for a `cl_mem`, so only a CPU's memory has a name.
             dlpack=(1, 0) if "pageable" in kinds else None,
+            # PoCL 7.1 crashes when it is to fill memory that it did not allocate.
+            fills_any_memory=False,
             kinds_without_atomics=self.memory.without_atomics,
         )
 

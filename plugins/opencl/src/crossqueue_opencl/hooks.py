@@ -64,13 +64,13 @@ def get_target(arch: str | None) -> Target:
 
 @hookimpl
 def make_platform(handle: Handle) -> Platform:
-    _check(handle, handles.PLATFORM, lambda: handle.value in _platforms())
+    _check(handle, handles.PLATFORM)
     return _platforms()[handle.value]
 
 
 @hookimpl
 def make_device(handle: Handle, platform: Platform | None) -> Device:
-    _check(handle, handles.DEVICE, lambda: _is_known_device(handle.value))
+    _check(handle, handles.DEVICE)
     device = _device(handle.value)
     if platform not in (None, device.platform):
         raise ArgumentError(f"the device is of {device.platform.name}: give that platform, or none")
@@ -136,10 +136,14 @@ def make_program(handle: Handle, context: ContextBase | None) -> Program:
 
 @hookimpl
 def make_kernel(handle: Handle, program: Program) -> Kernel:
-    _check(handle, handles.KERNEL, lambda: True)
-    if api.read_number(cl.clGetKernelInfo, handle.value, header.KERNEL_PROGRAM) != program.handle:
+    def is_its_own() -> bool:
+        owner = api.read_number(cl.clGetKernelInfo, handle.value, header.KERNEL_PROGRAM)
+        return owner == program.handle
+
+    _check(handle, handles.KERNEL, is_its_own)
+    if not is_its_own():
         raise ArgumentError(
-            f"{handle.value:#x} is no cl_kernel of this program: give its own, from make_program"
+            f"the cl_kernel {handle.value:#x} is not of this program: give its own, from make_program"
         )
     return program.wrap_kernel(handle.value)
 
@@ -171,8 +175,12 @@ def _platforms() -> dict[int, Platform]:
     return {platform.handle: platform for platform in find_platforms()}
 
 
-def _check(handle: Handle, kind: str, is_likely: Callable[[], bool]) -> None:
-    handles.check(handle, kind, _platforms(), is_likely)
+def _check(handle: Handle, kind: str, is_likely: Callable[[], bool] = lambda: False) -> None:
+    listed = handles.DEVICE if _is_known_device(handle.value) else None
+    listed = handles.PLATFORM if handle.value in _platforms() else listed
+    handles.check(
+        handle, kind, _platforms(), lambda: listed == kind or (not listed and is_likely())
+    )
 
 
 def _is_known_device(handle: int) -> bool:

@@ -5,8 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from crossqueue.plugin import ArgumentError, DriverError, MemoryKind, OutOfMemoryError
-from crossqueue_opencl import api, header, process
+from crossqueue.plugin import (
+    ArgumentError,
+    DriverError,
+    MemoryKind,
+    OutOfMemoryError,
+    check_host_memory,
+)
+from crossqueue_opencl import api, header
 from crossqueue_opencl.api import Function, cl
 
 USM_EXTENSION = "cl_intel_unified_shared_memory"
@@ -89,13 +95,9 @@ class Svm(Memory):
     def classify(self, context: int, address: int, nbytes: int) -> MemoryKind:
         if self._usm is not None and self._usm.kind_of(context, address):
             return self._usm.classify(context, address, nbytes)
-        is_system = "pageable" in self.kinds
-        if is_system and not process.is_readable(address, nbytes):
-            raise ArgumentError(
-                f"the {nbytes:,} bytes at {address:#x} are not memory of this process: check the "
-                "pointer, the shape and the dtype"
-            )
-        if not (is_system or self._holds(context, address, nbytes)):
+        if "pageable" in self.kinds:
+            check_host_memory(address, nbytes)
+        elif not self._holds(context, address, nbytes):
             raise _unknown(address, nbytes, "SVM")
         return "device"
 

@@ -2,7 +2,6 @@
 #include "internal.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 enum { PIECE_BYTES = 16 << 10, SHORT_RUN_BYTES = 1024 };
@@ -19,12 +18,6 @@ void *xqh_allocate(size_t bytes) {
 }
 
 void xqh_free(void *memory) { free(memory); }
-
-int xqh_is_mapped(uintptr_t address, size_t bytes) {
-    uintptr_t page = address - address % (uintptr_t)sysconf(_SC_PAGESIZE);
-    /* On Linux MS_ASYNC does nothing but check the range. */
-    return msync((void *)page, address - page + bytes, MS_ASYNC) == 0;
-}
 
 static int64_t count_pieces(const uint64_t *slots) {
     return divide_up((int64_t)slots[BYTES_SLOT], PIECE_BYTES);

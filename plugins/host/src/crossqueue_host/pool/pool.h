@@ -81,6 +81,5 @@ XQH_API int64_t xqh_event_time_ns(xqh_handle event);
 XQH_API void *xqh_allocate(size_t bytes);
 /* Takes what malloc gave, too. */
 XQH_API void xqh_free(void *memory);
-XQH_API int xqh_is_mapped(uintptr_t address, size_t bytes);
 
 #endif

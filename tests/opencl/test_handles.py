@@ -1,0 +1,168 @@
+"""pyopencl's objects as handles, and what is refused."""
+
+import ctypes
+import gc
+import itertools
+import os
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import crossqueue as xq
+from crossqueue.testing._commands import eventually, increment
+
+pytestmark = pytest.mark.backend("opencl")
+
+KINDS = ["platform", "device", "context", "queue", "event", "program", "kernel"]
+
+
+def make(kind, handle, theirs):
+    options = {"program": xq.make_program("opencl", theirs.program)} if kind == "kernel" else {}
+    return getattr(xq, f"make_{kind}")("opencl", handle, **options)
+
+
+@pytest.mark.filterwarnings("ignore:Non-empty compiler output")
+def test_the_example(device, monkeypatch, capsys):
+    monkeypatch.setenv("CROSSQUEUE_DEVICE_SELECTOR", device.selector)
+    runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/opencl_pyopencl.py"))
+    assert device.platform.name in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_object_makes_the_round_trip(kind, theirs):
+    native = getattr(theirs, kind)
+    for given in (native, native.int_ptr, ctypes.c_void_p(native.int_ptr)):
+        assert xq.get_native(make(kind, given, theirs)) == native.int_ptr
+
+
+def test_their_kernel_runs_on_their_queue_and_memory(theirs, device):
+    q = xq.make_queue("opencl", theirs.queue)
+    assert q.device is device and q.context == xq.make_context("opencl", theirs.context)
+    x = xq.make_array("opencl", theirs.svm, 16, "int32", queue=q)
+    q.fill(x, 5)
+    q.parallel_for(16, make("kernel", theirs.kernel, theirs), x, np.int32(2))
+    q.parallel_for(16, increment, x)
+    assert x.numpy().tolist() == [8] * 16
+
+
+def test_an_object_of_another_kind_is_refused(theirs):
+    for wanted, kind in itertools.product(KINDS, [*KINDS, "buffer", "svm"]):
+        native = getattr(theirs, kind)
+        address = native.svm_ptr if kind == "svm" else native.int_ptr
+        for given in (native, address) if wanted != kind else ():
+            with pytest.raises(xq.ArgumentError, match="cl_"):
+                make(wanted, given, theirs)
+
+
+def test_what_is_no_object_is_not_followed(theirs):
+    data = np.full(512, 8, "int64")
+    for kind, address in itertools.product(KINDS, (1, 4096, 2**63, data.ctypes.data)):
+        with pytest.raises(xq.ArgumentError, match="is no cl_"):
+            make(kind, address, theirs)
+
+
+def test_a_cl_mem_is_no_array(theirs):
+    q = xq.make_queue("opencl", theirs.queue)
+    for given in (theirs.buffer, theirs.buffer.int_ptr):
+        with pytest.raises(xq.ArgumentError, match="cl_mem.*SVM"):
+            xq.make_array("opencl", given, 4, "int32", queue=q)
+
+
+@pytest.mark.parametrize("kind", ["queue", "event", "program"])
+def test_an_object_of_another_context_is_refused(kind, theirs, queue):
+    with pytest.raises(xq.ArgumentError, match="belongs to the context"):
+        getattr(xq, f"make_{kind}")("opencl", getattr(theirs, kind), context=queue.context)
+
+
+def test_what_cannot_serve_is_refused(cl, theirs, device):
+    unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    with pytest.raises(xq.ArgumentError, match="out of order"):
+        xq.make_queue("opencl", cl.CommandQueue(theirs.context, properties=unordered))
+    with pytest.raises(xq.ArgumentError, match="not been built"):
+        xq.make_program("opencl", cl._cl._Program(theirs.context, "kernel void k() {}"))
+    other = xq.build_program(xq.make_context("opencl", theirs.context), "kernel void add() {}")
+    with pytest.raises(xq.ArgumentError, match="of this program"):
+        xq.make_kernel("opencl", theirs.kernel, program=other)
+    (elsewhere,) = (each for each in xq.devices("opencl") if each is not device)
+    with pytest.raises(xq.ArgumentError, match="not in the context"):
+        xq.make_context("opencl", theirs.context, devices=[elsewhere])
+
+
+def test_an_object_of_pyopencls_cannot_be_transferred(theirs):
+    with pytest.raises(xq.ArgumentError, match="releases its own handle"):
+        xq.make_queue("opencl", theirs.queue, ownership="transfer")
+
+
+@pytest.mark.parametrize("kind", ["event", "program", "queue"])
+@pytest.mark.parametrize("ownership", ["keep", "transfer"])
+def test_references_are_counted(cl, theirs, kind, ownership):
+    from crossqueue_opencl.api import cl as raw
+
+    theirs.queue.finish()
+    native = getattr(theirs, kind)
+    what = getattr(cl, {"queue": "command_queue"}.get(kind, kind) + "_info").REFERENCE_COUNT
+    before = native.get_info(what)
+    if ownership == "transfer":
+        getattr(raw, f"clRetain{type(native).__name__.lstrip('_')}")(native.int_ptr)
+    wrapper = getattr(xq, f"make_{kind}")("opencl", native.int_ptr, ownership=ownership)
+    assert native.get_info(what) > before
+    del wrapper
+    assert eventually(lambda: gc.collect() >= 0 and native.get_info(what) <= before)
+    assert native.get_info(what) >= 1
+
+
+def test_a_kept_handle_outlives_its_makers_reference(cl, theirs):
+    q = xq.make_queue("opencl", (gone := cl.CommandQueue(theirs.context)).int_ptr)
+    del gone
+    assert q.full(3, 7).numpy().tolist() == [7, 7, 7]
+
+
+def test_a_native_command_enqueues_through_pyopencl(cl, theirs):
+    def add(ih, x):
+        memory = cl.SVM((ctypes.c_char * x.nbytes).from_address(ih.get_native_mem(x)))
+        assert ih.get_native_context() == theirs.context.int_ptr
+        theirs.kernel(
+            cl.CommandQueue.from_int_ptr(ih.get_native_queue()), (4,), None, memory, np.int32(10)
+        )
+
+    q = xq.Queue(context=xq.make_context("opencl", theirs.context), in_order=False)
+    x = q.full(4, 1, "int32")
+    q.native_command(add, x)
+    q.parallel_for(4, increment, x)
+    assert x.numpy().tolist() == [12] * 4
+
+
+def test_a_sub_device_that_others_made_runs_kernels(cl, theirs, device):
+    part, *_ = theirs.device.create_sub_devices([cl.device_partition_property.EQUALLY, 1])
+    q = xq.Queue(xq.make_device("opencl", part))
+    assert q.device is not device and q.device.compute_units == 1
+    x = q.zeros(5, "int32")
+    q.parallel_for(5, increment, x)
+    assert x.numpy().tolist() == [1] * 5
+
+
+def test_a_failed_event_is_an_error(cl, theirs):
+    gate = cl.UserEvent(theirs.context)
+    event = xq.make_event("opencl", gate)
+    assert not event.done
+    gate.set_status(cl.status_code.OUT_OF_RESOURCES)
+    with pytest.raises(xq.DriverError, match="CL_OUT_OF_RESOURCES"):
+        event.wait()
+
+
+def test_an_object_of_a_driver_that_another_library_loaded_is_refused(run_python):
+    vendors = Path(os.environ["OCL_ICD_VENDORS"])
+    code = f"""
+import ctypes, crossqueue as xq
+driver, platform = ctypes.CDLL({(vendors / "pocl.icd").read_text().strip()!r}), ctypes.c_void_p()
+assert driver.clIcdGetPlatformIDsKHR(1, ctypes.byref(platform), None) == 0
+try:
+    xq.make_platform("opencl", platform)
+except xq.ArgumentError as error:
+    print(error)
+"""
+    assert "a copy of a driver" in run_python(
+        code, OCL_ICD_VENDORS=str(vendors / "intel-ocl-cpu.icd")
+    )
