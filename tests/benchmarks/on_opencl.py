@@ -29,7 +29,11 @@ OURS = runpy.run_path(str(HERE / "cpu_kernels" / "with_crossqueue.py"))
 ROUNDS = 31
 LAUNCHES = 2000
 N = 256
-SAXPY = "kernel void saxpy(global float *x, global float *y) { y[get_global_id(0)] += 2 * x[get_global_id(0)]; }"
+SAXPY = """
+kernel void saxpy(global float *x, global float *y) {
+    y[get_global_id(0)] += 2 * x[get_global_id(0)];
+}
+"""
 
 
 @xq.kernel

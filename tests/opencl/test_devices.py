@@ -44,7 +44,8 @@ def test_tracing_times_our_queues_and_spares_one_without_a_clock(run_python, tmp
         """
 import pyopencl as cl, crossqueue as xq
 ours = xq.Queue("opencl:1")
-theirs = xq.make_queue("opencl", cl.CommandQueue(cl.Context.from_int_ptr(xq.get_native(ours.context))))
+context = cl.Context.from_int_ptr(xq.get_native(ours.context))
+theirs = xq.make_queue("opencl", cl.CommandQueue(context))
 for q in (ours, theirs):
     assert q.full(2**20, 1).numpy().all()
 """,

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from crossqueue_opencl import api, header
 
 pytestmark = pytest.mark.backend("opencl")
@@ -27,11 +28,11 @@ def test_constants_and_sizes_of_parameters(tmp_path):
         "template <class T> constexpr int size = sizeof(T);",
         "template <> constexpr int size<void> = 0;",
         "template <class R, class... A> constexpr long long sizes(R (*)(A...)) {",
-        "  long long all = size<R>; ((all = 10 * all + size<A>), ...); return all + 1000000000000; }",
+        "  long long all = size<R>; ((all = 10 * all + size<A>), ...); return all; }",
     ]
     for name, types in (api.SIGNATURES | api.EXTENSIONS).items():
         digits = int("".join(str(ctypes.sizeof(each) if each else 0) for each in types))
-        lines.append(f"static_assert(sizes({name}) == {digits + 10**12});")
+        lines.append(f"static_assert(sizes({name}) == {digits});")
     result = compiled(lines, tmp_path)
     assert result.returncode == 0, re.findall(r"static_assert.*|error.*", result.stderr)
     assert len(constants) > 100

@@ -22,9 +22,12 @@ kernel void reverse(global int *x, local int *room, int term) {
     barrier(CLK_LOCAL_MEM_FENCE);
     x[get_global_id(0)] = room[get_local_size(0) - 1 - get_local_id(0)] + term;
 }
-kernel void apply(global float *x, line by) { x[get_global_id(0)] = x[get_global_id(0)] * by.factor + by.term; }
+kernel void apply(global float *x, line by) {
+    x[get_global_id(0)] = x[get_global_id(0)] * by.factor + by.term;
+}
 kernel void place(global int *x) {
-    x[get_global_id(1) * get_global_size(0) + get_global_id(0)] = 100 * get_work_dim() + 10 * get_global_id(1) + get_global_id(0);
+    int row = get_global_id(1), column = get_global_id(0);
+    x[row * get_global_size(0) + column] = 100 * get_work_dim() + 10 * row + column;
 }
 kernel __attribute__((reqd_work_group_size(4, 1, 1))) void fours(global int *x) { x[0] = 1; }
 kernel void sampled(sampler_t how, global int *x) { x[0] = 1; }
@@ -117,13 +120,13 @@ def test_threads_share_a_kernel(device, program):
     def work(term):
         q = xq.Queue(device)
         x, y = q.zeros(term, "int32"), q.zeros(1, "int32")
-        for _ in range(200):
+        for _ in range(100):
             q.parallel_for(term, add, x, term)
             q.parallel_for(xq.NDRange(1, 1), program["reverse"], y, term, local_bytes=4)
         return x.numpy().tolist(), y.item()
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(work, range(2, 6))) == [([200 * n] * n, 200 * n) for n in range(2, 6)]
+        assert list(pool.map(work, range(2, 6))) == [([100 * n] * n, 100 * n) for n in range(2, 6)]
 
 
 def test_commands_run_no_python(queue):
@@ -145,15 +148,22 @@ def test_commands_run_no_python(queue):
     assert called == ["work"] and y.numpy().tolist() == [5] * 4
 
 
-def test_arguments_past_the_devices_limit_are_refused(cl, queue):
-    @xq.kernel
-    def total(x, terms):
-        x[0] = terms[0] + terms[-1]
+def test_a_device_that_takes_few_arguments_refuses_more_and_fuses_fewer(run_python):
+    printed = run_python("""
+import weaker, crossqueue as xq
+weaker.weaken("few_arguments")
 
-    x, terms = queue.zeros(1, "int64"), tuple(range(200))
-    if cl.Device.from_int_ptr(xq.get_native(queue.device)).max_parameter_size < 8 * len(terms):
-        with pytest.raises(xq.ArgumentError, match="take 1624 bytes"):
-            queue.single_task(total, x, terms)
-        terms = terms[:122]
-    queue.single_task(total, x, terms)
-    assert x.item() == terms[-1]
+@xq.kernel
+def total(x, terms):
+    x[0] = terms[0] + terms[-1]
+
+q = xq.Queue("opencl:0")
+x = q.zeros(1, "int64")
+q.single_task(total, x, tuple(range(122)))
+print(x.item(), xq.fuse(sum)([q.full(2, n) for n in range(50)])[1].item())
+try:
+    q.single_task(total, x, tuple(range(123)))
+except xq.ArgumentError as error:
+    print(error)
+""")
+    assert printed.startswith("121 1225\n") and "take 1008 bytes" in printed

@@ -74,7 +74,7 @@ def native_copy(ih: Any, destination: Any, source: Any) -> None:
     """A native command, as a vendor's library would enqueue one."""
     to, start = ih.get_native_mem(destination), ih.get_native_mem(source)
     native = ih._native_queue
-    if native.context.pageable:
+    if native.context.pageable and not native.context.streams:
         ctypes.memmove(to, start, source.nbytes)
         return
     ends = Location(to, 0, "device"), Location(start, 0, "device")

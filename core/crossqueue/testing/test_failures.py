@@ -140,6 +140,8 @@ def test_an_array_made_behind_a_failure_has_its_contents(queue):
 
 @pytest.mark.needs("native_stream")
 def test_a_copy_that_fails_on_the_host_loses_no_data(queue, monkeypatch):
+    if queue.device.has("pageable_memory"):
+        pytest.skip("the device makes every copy itself")
     buffer, source = xq.Buffer(np.full(2, 5.5)), np.zeros(4)[::2]
     monkeypatch.setattr(transfers, "write", fail)
     with pytest.raises(ZeroDivisionError):

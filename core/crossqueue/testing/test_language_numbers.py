@@ -32,11 +32,17 @@ def test_integer_operators(queue, left, right):
     check_results(queue, operators, *pairs(samples(left), samples(right)))
 
 
-def test_the_least_int16_is_its_own_negation_whatever_uses_it(queue):
-    def uses(a):
-        return np.int64(-a), np.int64(abs(a)), -a < 0, abs(a) < 0, -a % 5, np.float32(-a)
+@pytest.mark.parametrize("dtype", ["int16", "int32", "int64"])
+def test_the_least_integer_is_its_own_negation_whatever_uses_it(queue, dtype):
+    top = np.iinfo(dtype).bits - 1
 
-    check_results(queue, uses, samples("int16"))
+    def uses(a):
+        return (
+            *(np.int64(-a), np.int64(abs(a)), -a < 0, abs(a) < 0, -a % 5, -a // 5, np.float32(-a)),
+            *(-a >> top, (a * -1) >> top, (~a + 1) >> top, np.sign(-a), -1 if -a < 0 else 0),
+        )
+
+    check_results(queue, uses, samples(dtype))
 
 
 def test_integers_of_any_two_types_compare_by_value(queue):

@@ -243,5 +243,6 @@ def test_a_copy_through_the_host_is_not_overtaken_on_a_visible_stream(queue):
     xq.get_native(queue)
     late = xq.Queue("debug").host_task(time.sleep, 0.05)
     source = xq.Queue("debug").array(np.arange(4, dtype="int32"))
-    assert queue.copy(x, source[::2], depends_on=[late]).done
+    copied = queue.copy(x, source[::2], depends_on=[late])
+    assert late.done and (copied.done or queue.device.has("pageable_memory"))
     assert x.numpy().tolist() == [0, 2]

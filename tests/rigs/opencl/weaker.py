@@ -22,6 +22,7 @@ CHANGES = {
     "no_spirv": {header.DEVICE_IL_VERSION: lambda _: b"\0"},
     "no_subnormals": {header.DEVICE_SINGLE_FP_CONFIG: _number(6)},
     "no_fp64": {header.DEVICE_DOUBLE_FP_CONFIG: _number(0)},
+    "few_arguments": {header.DEVICE_MAX_PARAMETER_SIZE: _number(1024)},
     "gpu": {header.DEVICE_TYPE: _number(header.DEVICE_TYPE_GPU)},
     "accelerator": {header.DEVICE_TYPE: _number(8)},
 }

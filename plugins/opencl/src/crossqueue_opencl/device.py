@@ -29,9 +29,6 @@ _INTEL_EXTENSIONS = {
     "cl_intel_required_subgroup_size",
     "cl_ext_float_atomics",
 }
-_POCL = "Portable Computing Language"
-_SUBGROUP_SIZE = 16
-_MAX_GROUP_SIZE = 1024
 # Without this, float32 division and square roots may be a few ULP from NumPy's. Intel's drivers
 # take it without reporting the ability. One that cannot do it refuses to build.
 _EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
@@ -178,30 +175,19 @@ class Device(DeviceBase):
         return uuid.uuid5(uuid.NAMESPACE_OID, f"{self.platform.name}/{name}/{place}")
 
     def target(self) -> Target:
-        from crossqueue.plugin.targets import SpirvTarget
-        from crossqueue_opencl.target import CpuDeviceTarget, PoclTarget
+        from crossqueue_opencl import target
 
-        cls: type[SpirvTarget] = SpirvTarget
-        max_grid, fp64 = SpirvTarget.max_grid, "fp64" in self.info.features
-        if self.info.type == "cpu":
-            cls = PoclTarget if self.platform.name == _POCL else CpuDeviceTarget
-            max_grid = (max_grid[0],) * 3
         x, y, *_ = api.as_words(self._bytes(header.DEVICE_MAX_WORK_ITEM_SIZES))
-        has_subgroups = self._is_intels and self._extensions >= _INTEL_EXTENSIONS
-        sizes = (
-            api.as_words(self._bytes(header.DEVICE_SUB_GROUP_SIZES_INTEL)) if has_subgroups else []
-        )
-        return cls(
-            "opencl",
-            "spirv64" if fp64 else "spirv64_no_fp64",
-            fp64=fp64,
-            max_grid=max_grid,
-            max_group_size=min(
-                self._number(header.DEVICE_MAX_WORK_GROUP_SIZE), x, y, _MAX_GROUP_SIZE
-            ),
+        sizes = []
+        if self._is_intels and self._extensions >= _INTEL_EXTENSIONS:
+            sizes = api.as_words(self._bytes(header.DEVICE_SUB_GROUP_SIZES_INTEL))
+        return target.for_device(
+            self.platform.name if self.info.type == "cpu" else None,
+            fp64="fp64" in self.info.features,
+            max_group_size=min(self._number(header.DEVICE_MAX_WORK_GROUP_SIZE), x, y),
             max_local_bytes=self._number(header.DEVICE_LOCAL_MEM_SIZE),
             max_argument_bytes=self._number(header.DEVICE_MAX_PARAMETER_SIZE),
-            intel_subgroup_size=_SUBGROUP_SIZE if _SUBGROUP_SIZE in sizes else None,
+            intel_subgroup_sizes=sizes,
         )
 
     def default_context(self) -> Context:

@@ -142,9 +142,7 @@ def make_kernel(handle: Handle, program: Program) -> Kernel:
 
     _check(handle, handles.KERNEL, is_its_own)
     if not is_its_own():
-        raise ArgumentError(
-            f"the cl_kernel {handle.value:#x} is not of this program: give its own, from make_program"
-        )
+        raise ArgumentError(f"the cl_kernel {handle.value:#x} is not of this program: give its own")
     return program.wrap_kernel(handle.value)
 
 

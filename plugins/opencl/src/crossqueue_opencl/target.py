@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+
 from crossqueue.plugin import ArgumentError
-from crossqueue.plugin.targets import Builder, SpirvTarget
+from crossqueue.plugin.targets import Builder, Job, SpirvTarget
 
 _HAS_FP64 = {"spirv64": True, "spirv64_no_fp64": False}
+_SUBGROUP_SIZE = 16
+_MAX_GROUP_SIZE = 1024
+_OFFSET = "@_Z17get_global_offsetj"
+_SIGN_STEPS = [
+    re.compile(rf"^  (?P<to>%[\w.]+) = {step}$".replace("TYPE", r"(?P<type>i\d+)"), re.MULTILINE)
+    for step in (
+        r"(?P<before>sub TYPE )(?P<n>0)(?P<after>, %\S+)",
+        r"(?P<before>mul TYPE %\S+, )(?P<n>-1)(?P<after>)",
+        r"(?P<before>ashr TYPE %\S+, )(?P<n>\d+)(?P<after>)",
+    )
+]
 
 
 class CpuDeviceTarget(SpirvTarget):
@@ -13,6 +27,31 @@ class CpuDeviceTarget(SpirvTarget):
 
     coarsens = False
     range_threads = 1024
+
+
+class IntelCpuTarget(CpuDeviceTarget):
+    def job(self, text: str) -> Job:
+        """Hide negations and shifts' counts from the compiler, by adding the global offset of 0.
+
+        It takes the sign of `-x` to be that of `x > 0`, which is wrong for the least integer.
+        """
+
+        def hidden(match: re.Match[str]) -> str:
+            result, before, type, constant, after = match.group(
+                "to", "before", "type", "n", "after"
+            )
+            cast = "bitcast" if type == "i64" else "trunc"
+            steps = [
+                f"{result}.wide = call spir_func i64 {_OFFSET}(i32 0)",
+                f"{result}.zero = {cast} i64 {result}.wide to {type}",
+                f"{result}.hidden = add {type} {result}.zero, {constant}",
+                f"{result} = {before}{result}.hidden{after}",
+            ]
+            return "\n".join(f"  {step}" for step in steps)
+
+        for pattern in _SIGN_STEPS:
+            text = pattern.sub(hidden, text)
+        return super().job(f"{text}declare spir_func i64 {_OFFSET}(i32) nounwind\n")
 
 
 class PoclTarget(CpuDeviceTarget):
@@ -40,3 +79,31 @@ def for_architecture(arch: str | None) -> SpirvTarget:
     if name not in _HAS_FP64:
         raise ArgumentError(f"{arch!r} is no OpenCL architecture: use {' or '.join(_HAS_FP64)}")
     return SpirvTarget("opencl", name, fp64=_HAS_FP64[name], max_argument_bytes=1024)
+
+
+def for_device(
+    cpu_platform: str | None,
+    *,
+    fp64: bool,
+    max_group_size: int,
+    max_local_bytes: int,
+    max_argument_bytes: int,
+    intel_subgroup_sizes: Sequence[int],
+) -> SpirvTarget:
+    """Give a device's target. That of a CPU depends on the name of its platform."""
+    cls: type[SpirvTarget] = SpirvTarget
+    max_grid = SpirvTarget.max_grid
+    if cpu_platform is not None:
+        known = {"Portable Computing Language": PoclTarget, "Intel(R) OpenCL": IntelCpuTarget}
+        cls, max_grid = known.get(cpu_platform, CpuDeviceTarget), (2**31 - 1, 2**31 - 1, 2**31 - 1)
+    return cls(
+        "opencl",
+        "spirv64" if fp64 else "spirv64_no_fp64",
+        fp64=fp64,
+        max_grid=max_grid,
+        max_group_size=min(max_group_size, _MAX_GROUP_SIZE),
+        max_local_bytes=max_local_bytes,
+        # For a CPU, PoCL reports the least that OpenCL allows, and takes any number.
+        max_argument_bytes=None if cls is PoclTarget else max_argument_bytes,
+        intel_subgroup_size=_SUBGROUP_SIZE if _SUBGROUP_SIZE in intel_subgroup_sizes else None,
+    )
