@@ -13,11 +13,11 @@ _SUBGROUP_SIZE = 16
 _MAX_GROUP_SIZE = 1024
 _OFFSET = "@_Z17get_global_offsetj"
 _SIGN_STEPS = [
-    re.compile(rf"^  (?P<to>%[\w.]+) = {step}$".replace("TYPE", r"(?P<type>i\d+)"), re.MULTILINE)
+    re.compile(rf"^  (%[\w.]+) = {step}$".replace("TYPE", r"(i\d+)"), re.MULTILINE)
     for step in (
-        r"(?P<before>sub TYPE )(?P<n>0)(?P<after>, %\S+)",
-        r"(?P<before>mul TYPE %\S+, )(?P<n>-1)(?P<after>)",
-        r"(?P<before>ashr TYPE %\S+, )(?P<n>\d+)(?P<after>)",
+        r"(sub TYPE )(0)(, %\S+)",
+        r"(mul TYPE %\S+, )(-1)()",
+        r"(ashr TYPE %\S+, )(\d+)()",
     )
 ]
 
@@ -37,9 +37,7 @@ class IntelCpuTarget(CpuDeviceTarget):
         """
 
         def hidden(match: re.Match[str]) -> str:
-            result, before, type, constant, after = match.group(
-                "to", "before", "type", "n", "after"
-            )
+            result, before, type, constant, after = match.groups()
             cast = "bitcast" if type == "i64" else "trunc"
             steps = [
                 f"{result}.wide = call spir_func i64 {_OFFSET}(i32 0)",
