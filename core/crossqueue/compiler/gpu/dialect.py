@@ -15,13 +15,18 @@ IndexKind: TypeAlias = Literal["thread", "block", "threads", "blocks"]
 
 
 class Pointer(NamedTuple):
-    """An address. It formats as an operand with its type: `ptr addrspace(1) %t3`."""
+    """An address. It formats as an operand with its type: `ptr addrspace(1) %t3`.
+
+    name: the operand without its type.
+    space: LLVM's number for its address space.
+    """
 
     name: str
     space: int
 
     @property
     def llvm_type(self) -> str:
+        """The type as LLVM spells it."""
         return f"ptr addrspace({self.space})" if self.space else "ptr"
 
     def __str__(self) -> str:
@@ -29,7 +34,14 @@ class Pointer(NamedTuple):
 
 
 class Access(NamedTuple):
-    """An `ir.Atomic`. A `value` that is a float is to be added: 16 bits, or in `float_atomics`."""
+    """An atomic access.
+
+    op: "add", "min", "max", "and", "or", "xor", "exchange", "compare_exchange", "load" or "store".
+    pointer: an element of global or local memory.
+    value: the operand. A float is to be added: it has 16 bits, or is in `float_atomics`.
+    expected: what "compare_exchange" compares with, and else None.
+    order, scope: the memory order, and those for whom it holds.
+    """
 
     op: str
     pointer: Pointer
@@ -40,45 +52,28 @@ class Access(NamedTuple):
 
 
 class Dialect(Target, ABC):
-    """A GPU's own instructions. Each method writes LLVM IR through `out`."""
+    """A GPU's own instructions. `GpuTarget`, which plugins see, describes the attributes."""
 
     calling_convention: str
-    """A kernel's, such as "ptx_kernel"."""
     function_convention: str = ""
-    """That of a function that a kernel calls."""
     global_space: int = 1
     local_space: int = 3
     private_space: int = 0
     constant_space: int | None = None
-    """That of tables, if not `global_space`. Constant memory is slow for varying indices."""
     generic_space: int = 0
-    """The address space in which a foreign function takes pointers."""
     device_scope: str = ""
-    """LLVM's `syncscope` for the whole device. Like `group_scope`, "" is the whole system."""
     group_scope: str = ""
     instructions: Features = Features()
     float_atomics: frozenset[Type] = frozenset()
-    """The float types that `atomic` can add. A compare-and-swap loop does all else on floats."""
     memory_model: bool = False
-    """Whether LLVM's own atomics and fences keep every order and scope here."""
     max_declared_local_bytes: int | None = None
-    """Where code can declare less than `max_local_bytes`. A kernel with more has one external
-    array, whose size each launch gives: `Geometry.local_bytes`."""
     shuffles: bool = False
-    """Whether `shuffle` works. Without it, work-items exchange values in local memory."""
     subgroups_span_rows: bool = True
-    """Whether a block of any shape is cut into sub-groups in its flat order. If not, only blocks
-    of one row shuffle."""
     coarsens: bool = True
-    """Whether a thread may take several items of a range, or pass them through local memory. Clear
-    it where the driver makes vectors of neighbouring threads, as a CPU's does."""
     range_threads: int = 256
-    """The threads in a block of a range kernel that has no reduction. It is a power of two."""
     vector_bytes: int = 16
-    """The widest load or store. With 0, none is a vector."""
     max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
     max_grid_threads: int = 2**63
-    """The most threads along one axis of a grid."""
 
     @abstractmethod
     def index(self, out: Builder, kind: IndexKind, axis: int) -> Value:
@@ -101,7 +96,7 @@ class Dialect(Target, ABC):
         out.do(f"fence{_scope(self.device_scope)} acq_rel")
 
     def scoped_fence(self, out: Builder, order: Order, scope: Scope) -> None:
-        """Write an `ir.Fence`. With no `memory_model`, the default is `fence`, where that does."""
+        """Write an `xq.fence`. With no `memory_model`, the default is `fence`, where that does."""
         if self.memory_model:
             out.do(f"fence{self._syncscope(scope)} {LLVM_ORDERS[order]}")
         elif order == "seq_cst" or scope == "system":
@@ -133,7 +128,7 @@ class Dialect(Target, ABC):
     ) -> Value:
         """Make a relaxed update of 32 or 64 bits, and give the old value.
 
-        `op` is `ir.Atomic`'s. The value is an integer, or a float in `float_atomics` to add.
+        `op` is as in `Access`. The value is an integer, or a float in `float_atomics` to add.
         """
         scope: Scope = "group" if pointer.space == self.local_space else "device"
         return self._llvm_atomic(out, Access(op, pointer, value, expected, "relaxed", scope))

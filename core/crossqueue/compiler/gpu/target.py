@@ -23,13 +23,40 @@ MAX_LOOPS = 500
 
 
 class GpuTarget(Dialect):
-    """Compiles the whole language for a GPU. A subclass gives the `Dialect`'s methods, and `job`.
+    """Compiles the whole language for a GPU. A subclass gives `index`, `barrier` and `job`.
 
     Each slot is one 8-byte parameter of the kernel: a pointer for an address, and else an `i64`.
+    A method that takes `out` writes LLVM IR through it.
+
+    backend, arch, traits: a subclass sets these, as any `Target` does.
+    calling_convention: and this, a kernel's, such as "ptx_kernel".
+    function_convention: that of a function that a kernel calls.
+    global_space, local_space, private_space: LLVM's numbers for these address spaces.
+    constant_space: that of tables, if not `global_space`. Constant memory is slow for varying
+        indices.
+    generic_space: the address space in which a foreign function takes pointers.
+    device_scope, group_scope: LLVM's `syncscope` for the whole device, and for a block. "" is the
+        whole system.
+    instructions: the `Features` that need not be spelt out.
+    float_atomics: the float types that `atomic` can add. A compare-and-swap loop does all else on
+        floats.
+    memory_model: LLVM's own atomics and fences keep every order and scope here.
+    max_declared_local_bytes: where code can declare less than `max_local_bytes`. A kernel with more
+        has one external array, whose size each launch gives: `Geometry.local_bytes`.
+    shuffles: `shuffle` works. Without it, work-items exchange values in local memory.
+    subgroups_span_rows: a block of any shape is cut into sub-groups in its flat order. If not, only
+        blocks of one row shuffle.
+    coarsens: a thread may take several items of a range, or pass them through local memory. Clear
+        it where the driver makes vectors of neighbouring threads, as a CPU's does.
+    range_threads: the threads in a block of a range kernel that has no reduction. It is a power of
+        two.
+    vector_bytes: the widest load or store. With 0, none is a vector.
+    max_grid: the most blocks along x, y and z.
+    max_grid_threads: the most threads along one axis of a grid.
+    isolated: LLVM runs in a child process for every kernel, and not only for foreign code.
     """
 
     isolated: bool = True
-    """Whether LLVM runs in a child process for every kernel, and not only for foreign code."""
 
     @abstractmethod
     def job(self, text: str) -> Job:

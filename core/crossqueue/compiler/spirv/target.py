@@ -45,7 +45,14 @@ class SpirvTarget(GpuTarget):
 
     The defaults use no extension, and make each work-item its own sub-group. `intel_subgroup_size`
     asks for Intel's sub-groups of that size, and for the other extensions of Intel's drivers.
-    The device must not flush subnormal numbers, nor approximate float32 division.
+    The other arguments are the device's limits, as in `GpuTarget`.
+
+    The kernel `Code.entry` has one 8-byte parameter for each slot: a pointer to global memory for
+    those in `Code.pointers`, and a 64-bit integer for the others. Launch exactly `Launch.grid`
+    groups of `Launch.block` work-items, with no global offset.
+
+    The device must not flush subnormal numbers, nor approximate float32 division and square roots,
+    nor address memory by unsigned 32-bit offsets from an argument.
 
     >>> SpirvTarget("opencl", max_group_size=512).subgroup_size
     1
