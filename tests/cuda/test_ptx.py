@@ -14,6 +14,7 @@ import crossqueue as xq
 from crossqueue.testing.test_built_kernels import look_up
 from crossqueue_cuda import target as ptx_target
 from crossqueue_cuda.mending import mended
+from crossqueue_cuda.program import nvrtc_version
 from crossqueue_cuda.target import PtxTarget
 
 HERE = Path(__file__).parent
@@ -377,7 +378,10 @@ def test_resources_are_the_assemblers(private, local):
     size = xq.NDRange(32, 32)
     code = xq.compile(size, hoard, zeros(64), private, local, backend="cuda", arch="sm_90")
     registers = int(re.search(r"(\d+) registers", assemble(code.binary, code.entry, "sm_90"))[1])
-    assert code.resources == xq.Resources(registers, 0, 256 * (private > 1), 4 * local)
+    # NVRTC's assembler may be of another release than this one.
+    found = code.resources
+    assert abs(found.registers - registers) <= 4
+    assert found == xq.Resources(found.registers, 0, 256 * (private > 1), 4 * local)
     assert (".extern .shared" in code.assembly) == (4 * local > 48 * 1024)
     assert code.ir.startswith("kernel hoard(") and "barrier" in code.ir
 
@@ -386,6 +390,7 @@ def test_local_memory_and_resources_follow_the_architecture():
     arguments = xq.NDRange(32, 32), hoard, zeros(64), 1
     with pytest.raises(xq.UnsupportedError, match=r"sm_86\) has 101376"):
         xq.compile(*arguments, 26_000, backend="cuda", arch="sm_86")
-    # NVRTC 13 cannot assemble for this one.
-    old = xq.compile(*arguments, 64, backend="cuda", arch="sm_60")
-    assert old.resources == xq.Resources(local_bytes=256)
+    # NVRTC 12 cannot assemble for the one, and NVRTC 13 for the other.
+    unknown = "sm_110" if nvrtc_version() < 13000 else "sm_60"
+    code = xq.compile(*arguments, 64, backend="cuda", arch=unknown)
+    assert code.resources == xq.Resources(local_bytes=256)

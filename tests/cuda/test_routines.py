@@ -36,6 +36,16 @@ def test_the_libraries_are_there(queue):
     assert set(found.values()) == {"cuBLAS", "cuSOLVER", "cuFFT"}
 
 
+@pytest.mark.parametrize("count", [3, 9])
+def test_eigenvalues_of_a_stack_with_the_solver_of_cuda_12_4(queue, monkeypatch, count):
+    from nvmath.bindings import cusolver, cusolverDn
+
+    monkeypatch.setattr(cusolver, "get_version", lambda: 11601)
+    monkeypatch.delattr(cusolverDn, "xsyev_batched")
+    a = random(count, 7, 7)
+    assert_close(xp.linalg.eigvalsh(queue.array(a)), np.linalg.eigvalsh(a))
+
+
 def test_threads_with_their_own_queues_and_contexts(cu, device, foreign):
     other = xq.make_context("cuda", foreign)
 

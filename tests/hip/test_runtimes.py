@@ -139,11 +139,11 @@ def test_a_distributions_layout_is_found(run, tmp_path):
     (clang / "amdgcn").symlink_to(LIB / "amdgcn")
     program = """
 from crossqueue_hip import rocm
-queue = xq.Queue("hip:0")
-x = queue.zeros(4, "float32")
-queue.parallel_for(4, exponentiate, x)
-assert x.numpy().tolist() == [1] * 4
-xq.build_program(queue.context, "__global__ void f() {}")["f"]
+from rocm.bindings import hiprtc
+assert xq.Queue("hip:0").full(1, 7, "int32").item() == 7
+assert rocm.comgr().knows("gfx942")
+rocm.bind(hiprtc, "hiprtc")
+assert not hiprtc.hiprtcVersion()[0]
 print(*runtimes(), rocm.device_library("ocml"))
 """
     output = run(program, ROCM_PATH="", LD_LIBRARY_PATH=str(folder))

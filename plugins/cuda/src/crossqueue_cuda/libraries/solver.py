@@ -22,6 +22,7 @@ _BATCH, _EIGEN_BATCH = 1 << 15, 1 << 9
 _FEW_CALLS, _SMALL_MATRIX = 4, 64 * 64
 """For more and smaller matrices than these, a call for each is slower than the host."""
 _MAX_ELEMENTS = 2**31 - 1
+_WITH_BATCHED_EIGENSOLVER = 11701  # That of CUDA 12.6.
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _LOWER, _PLAIN = cublas.FillMode.LOWER, cublas.Operation.N
@@ -95,7 +96,7 @@ class Solver(Library):
         def arguments(matrix: int, found: int) -> tuple[int, ...]:
             return job, _LOWER, n, kind, matrix, n, data_type(values), found, kind
 
-        if count == 1 or n > _BATCHED_SIDE:
+        if count == 1 or n > _BATCHED_SIDE or cusolver.get_version() < _WITH_BATCHED_EIGENSOLVER:
             return self._generic("syevd", (a, values, status), arguments)
         return self._generic("syev_batched", (a, values, status), arguments, _EIGEN_BATCH)
 
