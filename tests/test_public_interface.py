@@ -53,11 +53,6 @@ USED_BY_THE_CORE = re.compile(
     r"crossqueue\.plugin\.(Target\.max_slots|streams\.StreamContext\.find_reachable|CompiledKernel\."
     r"(atomics|guards|hidden|lengths|limits|outline|preconditions|read_report|report_bytes))\b"
 )
-# Some of their fields are described in the source alone.
-NOT_IN_HELP = re.compile(
-    r"Allocation|Arrangement|Block|DriverError|Facts|Frame|Multiplier|Panel|Stream(Api|Context"
-    r"|Platform)|Tile(Load|Product)"
-)
 
 
 def signature(function):
@@ -158,8 +153,6 @@ def test_the_interface_is_the_listed_one():
 
 @pytest.mark.parametrize("cls", PLUGIN_CLASSES, ids=lambda cls: cls.__name__)
 def test_help_describes_each_field_of_a_plugins_class(cls):
-    if NOT_IN_HELP.fullmatch(cls.__name__):
-        pytest.skip("its fields are described in the source")
     # A string that follows a field is dropped when the module is compiled.
     dropped = [
         name

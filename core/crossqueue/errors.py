@@ -66,6 +66,7 @@ class DependencyError(Error, RuntimeError):
 class DriverError(Error, RuntimeError):
     """A call into a vendor's driver failed.
 
+    `name` and `code` are the vendor's, for the status that `call` returned. `detail` adds to them.
     `fatal` says that the device faulted, so that its context can run nothing more.
 
     >>> str(DriverError("cuInit", "CUDA_ERROR_UNKNOWN", 999))

@@ -588,6 +588,8 @@ class TileLoad:
 
     The array is `offset` elements into the memory, and has `extents` and `strides`. Wherever it has
     no element, the tile gets `fill`. If the array is dense along some axis, that is the last.
+
+    axes: for a whole argument that is `ArrayType.boxed`, its axis for each of the tile's.
     """
 
     tile: Tile
@@ -598,7 +600,6 @@ class TileLoad:
     origin: tuple[Expr, ...]
     shape: tuple[int, ...]
     axes: tuple[int, ...]
-    """Where the array is a whole argument that is `ArrayType.boxed`: its axis for each of these."""
     fill: Expr
 
 
@@ -644,6 +645,8 @@ class TileProduct:
 
     All are in C order. `left` and `right` have one type, and are cast to the tile's, which is the
     addend's too and is neither a bool nor a narrow float. The lengths are given as bits.
+
+    freedom: if "fast", float32 may lose its low bits first, and float8 be added with fewer.
     """
 
     tile: Tile
@@ -654,7 +657,6 @@ class TileProduct:
     column_bits: int
     depth_bits: int
     freedom: Freedom = ""
-    """If "fast", float32 may lose its low bits first, and float8 be added with fewer."""
 
 
 @mutable

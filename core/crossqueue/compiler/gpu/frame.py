@@ -58,32 +58,36 @@ def _outgrows_declarations(dialect: Dialect, function: ir.Function, geometry: Ge
 
 
 class Frame:
+    """One kernel as it is being written, through the builder `out`.
+
+    entry: its symbol, whose prefix keeps it clear of reserved words and of library functions.
+    block: the block's shape, where it is known.
+    routines: the routines that the module defines, numbered.
+    derived: the parameters that follow the slots, for `Code.derived`.
+    attributes: the kernel's, beside `Dialect.kernel_attributes`.
+    """
+
     def __init__(
         self, dialect: Dialect, function: ir.Function, survey: GpuFacts, geometry: Geometry
     ) -> None:
         self.dialect = dialect
         self.function = function
         self.entry = f"xq_{function.name}"
-        """The prefix keeps it clear of assemblers' reserved words and of library functions."""
         self.geometry = geometry
         self.out = Builder(Module(dialect.instructions))
         self.index_type = Type.I32 if function.small else Type.I64
         self.block = geometry.block
-        """The block's shape, where it is known."""
         if geometry.one_row or (self.block is None and function.ndim <= 1):
             self.block = (geometry.threads, 1, 1)
         self.local_bytes = 0
         self.asks_for_local_memory = _outgrows_declarations(dialect, function, geometry)
         self.survey = survey
         self.routines: dict[ir.Routine, int] = {}
-        """Those that the module defines, numbered."""
         self.derived: list[str] = []
-        """The parameters that follow the slots, for `Code.derived`."""
         self.attributes: set[str] = set()
-        """The kernel's, beside `Dialect.kernel_attributes`."""
         self._slot_count = function.slots + bool(function.reductions)
+        # The attributes of each parameter that is a pointer.
         self._addresses: dict[int, str] = {r.slot: "" for r in function.reductions}
-        """The attributes of each parameter that is a pointer."""
         if function.reductions:
             self._addresses[function.slots] = ""
         self._arrays: dict[str, Pointer] = {}

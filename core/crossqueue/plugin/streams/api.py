@@ -17,27 +17,33 @@ HandleKind: TypeAlias = Literal[
 
 
 class Allocation(NamedTuple):
-    """The allocation that a pointer lies in."""
+    """The allocation that a pointer lies in.
+
+    kind: its `MemoryKind`.
+    device: the handle of the device that it was allocated on.
+    end: the address just past it, where the driver tells it.
+    """
 
     kind: MemoryKind
     device: int
-    """The handle of the device that it was allocated on."""
     end: int | None
-    """The address just past it, where the driver tells it."""
 
 
 class StreamApi(ABC):
     """One vendor call for each method, on plain ints, which raises where the call fails.
 
     The drivers have made the right context current, unless a docstring says otherwise.
+
+    backend: its name.
+    native_calls: every launch goes through these, and `launch` is the address of one function. Each
+        context fills in `current` for itself.
+    default_streams: the stream handles that are names rather than addresses, and cannot be
+        destroyed.
     """
 
     backend: str
     native_calls: NativeCalls
-    """Every launch goes through these, and `launch` is the address of one function. Each context
-    fills in `current` for itself."""
     default_streams: frozenset[int]
-    """The stream handles that are names rather than addresses, and cannot be destroyed."""
 
     @functools.cached_property
     def _made(self) -> "dict[int, tuple[HandleKind, StreamContext]]":

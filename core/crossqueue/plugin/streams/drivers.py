@@ -84,6 +84,9 @@ class StreamContext(ContextDriver):
     """A context on one device. `current_value` is what `StreamApi.set_current` takes for it.
 
     A subclass adds `build` and `release`.
+
+    api: the vendor's calls.
+    native_calls: those of `api`, with `current` filled in.
     """
 
     def __init__(

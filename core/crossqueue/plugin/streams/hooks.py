@@ -51,7 +51,10 @@ class _KnownHandle(int):
 
 
 class StreamPlatform(PlatformDriver):
-    """The one platform of a stream API, which also knows what belongs to which context."""
+    """The one platform of a stream API, which also knows what belongs to which context.
+
+    api: the vendor's calls.
+    """
 
     api: StreamApi
 

@@ -56,14 +56,17 @@ class LocalMemory:
 
 
 class Block(NamedTuple):
-    """`2**bits` threads, numbered from 0, of which each `2**lane_bits` can shuffle."""
+    """`2**bits` threads, numbered from 0, of which each `2**lane_bits` can shuffle.
+
+    subgroup: the thread's number without its lane's bits, in a form that is known not to vary by
+        lane.
+    """
 
     frame: Frame
     thread: Value
     bits: int
     lane_bits: int
     subgroup: Value
-    """The thread's number without its lane's bits, in a form that is known not to vary by lane."""
     barrier: Callable[[], None]
     local: LocalMemory
 

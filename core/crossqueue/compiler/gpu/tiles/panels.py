@@ -26,10 +26,11 @@ class Arrangement(NamedTuple):
 
     So neither a row nor a column meets one bank twice. Longer rows are cut, and their next parts
     come after all the first. Matrix units and copy engines know this form.
+
+    inner: the bits of the index that run along a row.
     """
 
     inner: tuple[int, ...]
-    """The bits of the index that run along a row."""
     outer: tuple[int, ...]
 
     def row_bytes(self, type: ir.Type) -> int:
@@ -45,13 +46,17 @@ class Arrangement(NamedTuple):
 
 
 class Panel(NamedTuple):
+    """A tile in local memory.
+
+    start: its offset in the block's local memory.
+    row_bytes: those of its `Arrangement`, if it has one.
+    """
+
     type: ir.Type
     start: Value | int
-    """Its offset in the block's local memory."""
     terms: tuple[int, ...]
     flips: int = 0
     row_bytes: int = 0
-    """Those of its `Arrangement`, if it has one."""
 
     def through(self, view: ir.View) -> Panel:
         """Give the same memory, indexed as a view of its tile is."""

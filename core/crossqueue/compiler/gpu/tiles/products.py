@@ -30,11 +30,13 @@ class Multiplier:
 
     The bits of the result's index are its columns', its rows' and the stack's. The left operand's
     are the depth's, the rows' and the stack's, and the right's the columns', depth's and stack's.
+
+    must_publish: it reads local memory by a path of its own: see `TileUnit.publish`.
+    to_left: the bit of the left operand's index that each of the result's is.
     """
 
     least_thread_bits = 0
     must_publish = False
-    """It reads local memory by a path of its own: see `TileUnit.publish`."""
 
     def __init__(self, product: ir.TileProduct) -> None:
         self.product = product
@@ -42,7 +44,6 @@ class Multiplier:
         self.n, self.m, self.k = n, m, k = product.column_bits, product.row_bits, product.depth_bits
         self.stack = stack = product.tile.bits - n - m
         self.to_left = ir.View(None, (*[None] * n, *range(k, k + m + stack)))
-        """The bit of the left operand's index that each of the result's is."""
         self.to_right = ir.View(None, (*range(n), *[None] * m, *range(n + k, n + k + stack)))
 
     @property

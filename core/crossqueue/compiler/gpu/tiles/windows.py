@@ -22,14 +22,17 @@ _MANY = 16
 
 
 class Facts(NamedTuple):
-    """What is known of a load or a store while compiling."""
+    """What is known of a load or a store while compiling.
+
+    vector_bits: runs of `2**vector_bits` elements are aligned, and lie wholly inside the array or
+        outside.
+    is_boxed: so it is for runs of 16 bytes, and the array is a whole argument.
+    may_be_negative: for each int of the origin.
+    """
 
     vector_bits: int
-    """Runs of `2**vector_bits` elements are aligned, and lie wholly inside the array or outside."""
     is_boxed: bool
-    """So it is for runs of 16 bytes, and the array is a whole argument."""
     may_be_negative: tuple[bool, ...]
-    """For each int of the origin."""
 
 
 class Reach(NamedTuple):
