@@ -52,7 +52,8 @@ setup: .venv/tools $(addprefix .venv/plugin-,$(PLUGINS))
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
 
-.venv/core: pyproject.toml plugins/host/pyproject.toml $(NATIVE) | .venv/bin/python
+.venv/core: pyproject.toml setup.py plugins/host/pyproject.toml plugins/host/setup.py \
+		$(NATIVE) | .venv/bin/python
 	$(PIP) install -e . -e plugins/host
 	touch $@
 

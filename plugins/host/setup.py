@@ -1,10 +1,12 @@
-"""Checks for a compiler before the pool is built. All else is declared in pyproject.toml."""
+"""Builds the thread pool. All else is declared in pyproject.toml."""
 
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, PlatformError
+
+POOL = Path("src/crossqueue_host/pool")
 
 
 class CheckedBuild(build_ext):
@@ -24,4 +26,19 @@ class CheckedBuild(build_ext):
         super().build_extensions()
 
 
-setup(cmdclass={"build_ext": CheckedBuild})
+# A plain C library, which ctypes loads. It is declared as an extension only to have it built, and
+# as one for the stable ABI so that one wheel serves every Python.
+pool = Extension(
+    "crossqueue_host._pool",
+    sorted(map(str, POOL.glob("*.c"))),
+    depends=sorted(map(str, POOL.glob("*.h"))),
+    extra_compile_args=["-std=c11", "-O2", "-pthread", "-fvisibility=hidden"],
+    extra_link_args=["-pthread"],
+    py_limited_api=True,
+)
+
+setup(
+    ext_modules=[pool],
+    cmdclass={"build_ext": CheckedBuild},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
