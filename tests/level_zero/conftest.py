@@ -1,7 +1,9 @@
+import gc
 import importlib.util
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,20 @@ def ze():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module.Native()
+
+
+@pytest.fixture
+def settle():
+    """Give the runtime's thread time to release what has been dropped."""
+
+    def wait(done):
+        deadline = time.monotonic() + 10
+        while not done() and time.monotonic() < deadline:
+            gc.collect()
+            time.sleep(0.005)
+        return done()
+
+    return wait
 
 
 @pytest.fixture

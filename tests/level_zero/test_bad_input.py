@@ -105,7 +105,7 @@ def test_a_module_that_does_not_build_comes_with_its_log(compile_opencl):
 
 def test_a_lost_device_fails_its_context_for_good(run_python):
     code = """
-import ctypes, os
+import ctypes, os, threading
 import crossqueue as xq
 queue = xq.Queue("level_zero:0")
 ctypes.CDLL(os.environ["ZE_ENABLE_ALT_DRIVERS"]).ze_rig_lose_devices()
@@ -114,6 +114,11 @@ for use in (lambda: queue.marker().wait(), lambda: queue.zeros(4, "int32")):
         use()
     except xq.DriverError as error:
         print(error.name, error.fatal)
+# The failure must have left no lock held.
+other = threading.Thread(target=lambda: xq.Queue("level_zero:1").marker().wait())
+other.start()
+other.join(10)
+assert not other.is_alive() or os._exit(1)
 print(xq.Queue("host").full(1, 7, "int32").item(), flush=True)
 os._exit(0)
 """

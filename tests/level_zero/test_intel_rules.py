@@ -63,3 +63,23 @@ def test_atomics_on_host_memory_without_them_are_refused():
     counts = queue.array(np.zeros(2, "int32"), kind="host")
     with pytest.raises(xq.Error, match="atomic"):
         queue.parallel_for(9, count, counts).wait()
+
+
+@pytest.mark.parametrize("profiling", [False, True])
+def test_events_outlive_the_list_that_signalled_them(ze, settle, profiling):
+    context = xq.Context("level_zero:0")
+    queue = xq.Queue(context=context, profiling=profiling)
+    handle = c_void_p(xq.get_native(queue))
+    x = queue.empty(4, "uint8")
+    for _ in range(8):
+        queue.fill(x, 1)
+    queue.wait()  # This looks at the last event alone.
+    del queue, x
+    assert settle(lambda: not ze.is_alive(handle))
+    # The next queue takes the same events from the pool.
+    queue = xq.Queue(context=context, profiling=profiling)
+    xq.get_native(queue)
+    x = queue.empty(4, "uint8")
+    for value in range(8):
+        queue.fill(x, value)
+    assert x.numpy().tolist() == [7] * 4

@@ -27,17 +27,8 @@ def increment(i, x):
     x[i] += 1
 
 
-def settle(done):
-    """Give the runtime's thread time to release what has been dropped."""
-    deadline = time.monotonic() + 10
-    while not done() and time.monotonic() < deadline:
-        gc.collect()
-        time.sleep(0.005)
-    return done()
-
-
 @pytest.fixture
-def check_end(ze):
+def check_end(ze, settle):
     """After a wrapper is dropped: a transferred handle goes, and a kept one is still ours."""
 
     def check(handle, ownership, destroy):
@@ -94,7 +85,7 @@ def test_sub_devices(ze):
 
 
 @both_ownerships
-def test_a_context(ze, check_end, ownership):
+def test_a_context(ze, settle, check_end, ownership):
     handle = ze.context()
     device = xq.make_device(ZE, ze.devices[1])
     context = xq.make_context(ZE, handle, devices=[device], ownership=ownership)
@@ -122,7 +113,7 @@ def test_a_context_over_two_devices():
 
 @both_kinds
 @both_ownerships
-def test_a_queue(ze, shared, check_end, kind, ownership):
+def test_a_queue(ze, shared, settle, check_end, kind, ownership):
     handle = ze.queue(kind, shared.handle, ze.devices[1])
     device = shared.devices[1]
     queue = xq.make_queue(ZE, handle, context=shared.context, device=device, ownership=ownership)
@@ -136,6 +127,8 @@ def test_a_queue(ze, shared, check_end, kind, ownership):
     assert x.numpy().tolist() == list(range(20, 70))
     del queue, x
     if ownership == "keep":
+        gc.collect()
+        shared.context.trim()
         assert settle(lambda: not ze.has_children(handle))
     check_end(handle, ownership, DESTROY[kind])
 

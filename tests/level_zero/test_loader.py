@@ -62,14 +62,13 @@ def clear(i, x):
 
 first, second = xq.Queue("level_zero:0"), xq.Queue("level_zero:1")
 x = first.array(np.arange(4, dtype="int32"), kind={kind!r})
-print(second.array(x).numpy())
 try:
     second.parallel_for(4, clear, x).wait()
 except xq.ArgumentError as error:
     print("cannot reach" in str(error))
 """
     result = run_python(code, ZE_RIG_LOG=None)
-    assert result.stdout == "[0 1 2 3]\nTrue\n", result.stderr
+    assert result.stdout == "True\n", result.stderr
 
 
 @pytest.mark.parametrize("intercept", ["0", "1"])

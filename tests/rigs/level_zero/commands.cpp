@@ -228,6 +228,7 @@ ze_result_t append(List *list, Command command, ze_event_handle_t signal, uint32
                    ze_event_handle_t *waits) {
     require(!list->closed, "a command is appended to a closed list");
     if (signal) command.signal = use_event(signal, list, command);
+    if (signal && list->immediate) command.signal->list = list->shared_from_this();
     for (uint32_t i = 0; i < count; i++) command.waits.push_back(use_event(waits[i], list, command));
     if (list->immediate)
         submit(list, std::move(command));

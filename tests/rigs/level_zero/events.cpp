@@ -56,10 +56,18 @@ Event *find_on_host(ze_event_handle_t handle) {
     return event;
 }
 
+// Intel's drivers from 26.18 write to the list here, with no check that it still exists.
+void forget_list(Event *event) {
+    require(!event->list || event->list->alive, "an event is first seen or reset after its list");
+    event->list = nullptr;
+}
+
 ze_result_t synchronise(ze_event_handle_t handle, uint64_t timeout) {
     Lock lock(state);
     find_on_host(handle);
-    return wait_until(lock, timeout, [&] { return find<Event>(handle)->signalled; });
+    ze_result_t result = wait_until(lock, timeout, [&] { return find<Event>(handle)->signalled; });
+    if (result == OK) forget_list(find<Event>(handle));
+    return result;
 }
 
 ze_result_t query(ze_event_handle_t handle) { return synchronise(handle, 0); }
@@ -73,8 +81,10 @@ ze_result_t signal(ze_event_handle_t handle) {
 
 ze_result_t reset(ze_event_handle_t handle) {
     Lock lock(state);
+    if (ze_result_t lost = wait_until(lock, 0, [] { return true; })) return lost;
     Event *event = find_on_host(handle);
     require(!event->commands, "an event is reset while a command signals it or waits for it");
+    forget_list(event);
     event->signalled = false;
     return OK;
 }

@@ -88,7 +88,7 @@ ze_result_t wait_until(Lock &lock, uint64_t timeout_ns, const std::function<bool
     return ended() ? OK : ZE_RESULT_NOT_READY;
 }
 
-// From now on, each wait and query fails as it does after a fault.
+// From now on, each wait, query and reset of an event fails as it does after a fault.
 extern "C" __attribute__((visibility("default"))) void ze_rig_lose_devices() {
     Lock lock(state);
     lost = true;

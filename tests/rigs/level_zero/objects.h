@@ -86,6 +86,7 @@ struct Event : Object {
     uint32_t index = 0;
     bool reaches_host = false;
     bool signalled = false;
+    std::shared_ptr<Object> list;  // The immediate one that signals it, until the host sees that.
 };
 
 // Handles are never reused, so a use after destroy is always seen.

@@ -62,6 +62,10 @@ class ContextBase(ContextDriver):
     def ended_event(self) -> int:
         """Give an event that has ended, and stays so."""
 
+    @abstractmethod
+    def query_events(self) -> None:
+        """Have the host see the end of each event of ours that has ended."""
+
     def allocate(self, nbytes: int, kind: MemoryKind) -> int:
         info = self.device.info
         if kind != "host" and nbytes > info.max_allocation_bytes:

@@ -3,7 +3,7 @@
 import functools
 
 from crossqueue.plugin import Call, NativeCalls, Operand
-from crossqueue_level_zero import api
+from crossqueue_level_zero import api, resets
 from crossqueue_level_zero.header import Result
 
 _NO_EVENTS = (0, 0, 0)
@@ -14,8 +14,7 @@ _FUNCTIONS = {
     "fill8": "zeCommandListAppendMemoryFill",
     "record": "zeEventHostReset or zeCommandListAppendBarrier",
     "wait_for": "zeCommandListAppendBarrier",
-    "query": "zeEventQueryStatus",
-    "wait": "zeEventHostSynchronize",
+    "query": "zeEventQueryStatus or zeEventHostSynchronize",
 }
 
 
@@ -25,6 +24,11 @@ def _call(name: str, *arguments: Operand | int) -> Call:
 
 def _barrier(*events: Operand | int) -> Call:
     return _call("zeCommandListAppendBarrier", Operand.QUEUE, *events)
+
+
+def _fail(step: str, status: int) -> Exception:
+    resets.unlock()  # No call is made after one that fails.
+    return api.make_error(_FUNCTIONS.get(step, step), status)
 
 
 @functools.cache
@@ -42,7 +46,8 @@ def for_immediate_list(*, exposed: bool, timed: bool) -> NativeCalls:
     block = (Operand.BLOCK_X, Operand.BLOCK_Y, Operand.BLOCK_Z)
     pattern = (Operand.VALUE_AT, 1)
     slot = [_call("zeKernelSetArgumentValue", Operand.KERNEL, Operand.INDEX, 8, Operand.VALUE_AT)]
-    record = [_call("zeEventHostReset", Operand.EVENT), _barrier(Operand.EVENT, 0, 0)]
+    reset = _call("zeEventHostReset", Operand.EVENT)
+    record = [resets.LOCK, reset, resets.UNLOCK, _barrier(Operand.EVENT, 0, 0)]
     return NativeCalls(
         set_value=slot,
         set_pointer=slot,
@@ -61,5 +66,5 @@ def for_immediate_list(*, exposed: bool, timed: bool) -> NativeCalls:
         query=api.address_of("zeEventQueryStatus"),
         wait=api.address_of("zeEventHostSynchronize"),
         not_ready=Result.NOT_READY,
-        error=lambda step, status: api.make_error(_FUNCTIONS.get(step, step), status),
+        error=_fail,
     )

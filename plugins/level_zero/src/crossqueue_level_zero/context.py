@@ -43,6 +43,9 @@ class Context(ContextBase):
     def ended_event(self) -> int:
         return self._events.ended_event().handle
 
+    def query_events(self) -> None:
+        self._events.query_all()
+
     def load(self, compiled: CompiledKernel) -> tuple[Program, Kernel]:
         program = Program.load(self, compiled)
         try:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from ctypes import c_uint64, sizeof
 from typing import NamedTuple, cast
 
-from crossqueue.plugin import EventDriver, UnsupportedError
-from crossqueue_level_zero import api, header
+from crossqueue.plugin import DriverError, EventDriver, UnsupportedError
+from crossqueue_level_zero import api, header, resets
 from crossqueue_level_zero.api import ze
 from crossqueue_level_zero.base import ContextBase
 from crossqueue_level_zero.header import Result
@@ -56,20 +57,19 @@ class _Place(NamedTuple):
 class _PooledEvent(Event):
     """An event of our own, which gives its place back."""
 
-    def __init__(self, context: ContextBase, place: _Place, vacant: list[_Place]) -> None:
+    def __init__(self, context: ContextBase, place: _Place, pools: EventPools) -> None:
         # With the host's scope, the host sees what was written before the event, and the device
         # sees after a wait what the host or a peer wrote.
         scope = header.EVENT_SCOPE_FLAG_HOST
         description = header.EventDesc(index=place.number, signal=scope, wait=scope)
         super().__init__(context, api.create(ze.zeEventCreate, place.pool, description))
         self.timestamp = place.timestamp
-        self._place = place
-        self._vacant = vacant
+        self.place = place
+        self._pools = pools
 
     def release(self, owned: bool) -> None:
-        super().release(owned)
         if owned:
-            self._vacant.append(self._place)
+            self._pools.destroy_event(self)
 
 
 class EventPools:
@@ -81,6 +81,7 @@ class EventPools:
         self._pools: list[int] = []
         self._timestamps: list[int] = []
         self._vacant: dict[bool, list[_Place]] = {False: [], True: []}
+        self._live: set[_PooledEvent] = set()
         self._ended: Event | None = None
 
     def create_event(self, timing: bool) -> Event:
@@ -88,7 +89,22 @@ class EventPools:
             vacant = self._vacant[timing]
             if not vacant:
                 vacant.extend(self._add_pool(timing))
-            return _PooledEvent(self._context, vacant.pop(), vacant)
+            event = _PooledEvent(self._context, vacant.pop(), self)
+            self._live.add(event)
+            return event
+
+    def destroy_event(self, event: _PooledEvent) -> None:
+        with self._lock:
+            self._live.remove(event)
+            ze.zeEventDestroy(event.handle)
+            self._vacant[bool(event.timestamp)].append(event.place)
+
+    def query_all(self) -> None:
+        # Where a query fails, the device is lost and no event is used again.
+        with self._lock, contextlib.suppress(DriverError):
+            for event in self._live:
+                with resets.locked():
+                    event.query()
 
     def ended_event(self) -> Event:
         with self._lock:

@@ -19,7 +19,7 @@ from crossqueue.plugin import (
     Location,
     QueueDriver,
 )
-from crossqueue_level_zero import api, calls, handles, header
+from crossqueue_level_zero import api, calls, handles, header, resets
 from crossqueue_level_zero.api import ze
 from crossqueue_level_zero.base import ContextBase
 from crossqueue_level_zero.event import Event
@@ -77,7 +77,8 @@ class Queue(QueueDriver):
             self._submit(self._in_order, None, ze.zeCommandListAppendMemoryFill, *arguments)
 
     def record(self, event: EventDriver) -> None:
-        ze.zeEventHostReset(event.handle)
+        with resets.locked():
+            ze.zeEventHostReset(event.handle)
         if timestamp := cast(Event, event).timestamp:
             write = ze.zeCommandListAppendWriteGlobalTimestamp
             self._submit(self._in_order, event.handle, write, timestamp, *_NO_EVENTS)
@@ -127,6 +128,9 @@ class ImmediateList(Queue):
         append(self.handle, *arguments)
 
     def release(self, owned: bool) -> None:
+        # In Intel's drivers from 26.18, an event points to the list that signals it until the host
+        # has seen it end, and that or a reset writes through the pointer.
+        self.context.query_events()
         if owned:
             own_lists.pop(self.handle, None)
             ze.zeCommandListDestroy(self.handle)
