@@ -28,12 +28,7 @@ HERE = Path(__file__).parent
 OURS = runpy.run_path(str(HERE / "cpu_kernels" / "with_crossqueue.py"))
 ROUNDS = 31
 LAUNCHES = 2000
-N = 256
-SAXPY = """
-kernel void saxpy(global float *x, global float *y) {
-    y[get_global_id(0)] += 2 * x[get_global_id(0)];
-}
-"""
+N = 1024
 
 
 @xq.kernel
@@ -97,9 +92,12 @@ def race(q, queue, program, name, inputs, expected):
 def launches(q, context, library):
     """Give the seconds of one launch among many, with the wait for the last."""
     x, y, z = q.full(N, 1, "float32"), q.zeros(N, "float32"), q.zeros(N, "float32")
-    queue, kernel = cl.CommandQueue(context), cl.Program(context, SAXPY).build().saxpy
-    words = [queue.int_ptr, kernel.int_ptr, xq.get_native(x), xq.get_native(z), N]
-    q.wait()
+    q.parallel_for(N, saxpy, 2.0, x, q.zeros(N, "float32")).wait()
+    queue, code = cl.CommandQueue(context), saxpy.latest
+    # The very kernel, which holds its other arguments.
+    words = [queue.int_ptr, code.loaded.driver.handle, xq.get_native(x), xq.get_native(z), N]
+    assert code.compiled.code.pointers == (2, 5) and code.compiled.code.geometry.threads <= N
+    words.append(code.compiled.code.geometry.threads)
 
     def in_crossqueue():
         for _ in range(LAUNCHES):

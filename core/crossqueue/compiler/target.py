@@ -24,6 +24,7 @@ class Geometry:
     max_blocks: a limit on the whole grid, or 0 for none.
     local_bytes: local memory that each launch must ask for, beside what the code declares.
     one_row: `block` only sizes the grid, and is launched with all its threads along x.
+    exact: the launch has one thread for each item and no more, by `Operand.GLOBAL_SIZES`.
     flat: the grid is one row, with a block of `threads` for each item of the whole range.
     """
 
@@ -35,6 +36,7 @@ class Geometry:
     local_bytes: int = 0
     one_row: bool = False
     flat: bool = False
+    exact: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,7 +29,8 @@ class Operand(enum.Enum):
         KERNEL: the kernel's handle.
         GRID_X, GRID_Y, GRID_Z, BLOCK_X, BLOCK_Y, BLOCK_Z, LOCAL_BYTES: as in `Launch`.
         GRID: the address of the grid's three `uint32_t`.
-        LOCAL_SIZES, GLOBAL_SIZES: that of three `size_t`: the block, and the grid times the block.
+        LOCAL_SIZES, GLOBAL_SIZES: that of three `size_t`: the block, and the grid times the block,
+            or the range itself under `Geometry.exact`.
         SLOTS, BYTES: the address and the size of all the arguments, good until the call returns.
         EXTRA: those as `{1, slots, 2, size_t *bytes, launch_end}`, or null if there are none.
     In `set_value` and `set_pointer`: INDEX, an argument's number; VALUE, its 8 bytes; VALUE_AT,

@@ -135,7 +135,9 @@ def test_ctrl_c_in_the_last_statement_of_a_host_access_ends_it(run):
 
         class Long:
             # An operator that, like NumPy's, returns with the signal still pending.
-            __neg__ = functools.partial(ctypes.CDLL(None).kill, os.getpid(), signal.SIGINT)
+            __neg__ = staticmethod(
+                functools.partial(ctypes.CDLL(None).kill, os.getpid(), signal.SIGINT)
+            )
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         x = xq.Buffer(np.zeros(1, "int32"))

@@ -70,6 +70,7 @@ class Dialect(Target, ABC):
     shuffles: bool = False
     subgroups_span_rows: bool = True
     coarsens: bool = True
+    partial_groups: bool = False
     range_threads: int = 256
     vector_bytes: int = 16
     max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
@@ -79,6 +80,10 @@ class Dialect(Target, ABC):
     def index(self, out: Builder, kind: IndexKind, axis: int) -> Value:
         """Give a uint32: the thread's place in its block, the block's in the grid, or the size of
         either. Axis 0 is x."""
+
+    def global_index(self, out: Builder, axis: int) -> Value | None:
+        """Give the thread's place in the grid as a uint64, or None. Only without `coarsens`."""
+        return None
 
     @abstractmethod
     def barrier(self, out: Builder) -> None:

@@ -77,7 +77,7 @@ class Frame:
         self.out = Builder(Module(dialect.instructions))
         self.index_type = Type.I32 if function.small else Type.I64
         self.block = geometry.block
-        if geometry.one_row or (self.block is None and function.ndim <= 1):
+        if geometry.one_row or (self.block is None and function.ndim <= 1 and not geometry.exact):
             self.block = (geometry.threads, 1, 1)
         self.local_bytes = 0
         self.asks_for_local_memory = _outgrows_declarations(dialect, function, geometry)

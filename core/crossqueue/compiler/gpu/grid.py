@@ -30,13 +30,23 @@ _MAX_BLOCK_DEPTH = 64
 
 def lower(dialect: Dialect, function: ir.Function, survey: GpuFacts) -> tuple[str, Code]:
     """Give a kernel's LLVM module, and its `Code` with no binary yet."""
+    is_range = function.local_size is None and function.ndim > 0
+    if exact := dialect.partial_groups and is_range and not function.reductions:
+        # A driver sees neighbours' accesses only through an index of the full width.
+        function = replace(function, small=False)
     function = passes.done("narrowing", narrow(function), low=True, narrowed=True)
-    tile = tiling.choose(dialect, function) if dialect.coarsens else Coarsening()
-    frame = Frame(dialect, function, survey, _geometry(dialect, function, survey, tile))
+    coarsens = dialect.coarsens and not exact
+    tile = tiling.choose(dialect, function) if coarsens else Coarsening()
+    geometry = replace(_geometry(dialect, function, survey, tile), exact=exact)
+    frame = Frame(dialect, function, survey, geometry)
     walk = _Walk(frame)
-    may_stage = dialect.coarsens and tile == Coarsening()
+    may_stage = coarsens and tile == Coarsening()
     if staged := may_stage and staging.choose(dialect, function, frame.geometry.threads):
         walk.blocks(staged)
+    elif exact:
+        walk.exact_items()
+    elif is_range and not coarsens and walk.covers_range():
+        walk.single_items()
     elif function.local_size is None:
         walk.items(tile)
     else:
@@ -109,6 +119,41 @@ class _Walk:
                 self._line(tile, origins)
             else:
                 self._rows(tile, origins)
+
+    def covers_range(self) -> bool:
+        return all(self._covers(axis, 1) for axis in range(self._ndim))
+
+    def exact_items(self) -> None:
+        self._one_item([self._place(axis) for axis in range(self._ndim)])
+
+    def _place(self, axis: int) -> Value:
+        frame = self._frame
+        if (told := frame.dialect.global_index(frame.out, axis)) is not None:
+            return cast(frame.out, told, self._type)
+        first = frame.apply("mul", self._index("block", axis), self._index("threads", axis))
+        return frame.apply("add", first, self._index("thread", axis))
+
+    def single_items(self) -> None:
+        """Give each thread one item, for a driver that makes vectors of neighbouring threads.
+
+        The test for the range's end would mask every access, which costs a light kernel more than
+        its work. So such a kernel has a second copy, for blocks that lie wholly within the range.
+        """
+        frame, place = self._frame, [self._place(axis) for axis in range(self._ndim)]
+        is_whole = is_inside = constant(ir.Type.BOOL, 1)
+        for axis in range(self._ndim):
+            threads, extent = self._index("threads", axis), self._extent(axis)
+            first = frame.apply("mul", self._index("block", axis), threads)
+            fits = frame.test("le", frame.apply("add", first, threads), extent)
+            is_whole = frame.apply("and", is_whole, fits)
+            is_inside = frame.apply("and", is_inside, frame.test("lt", place[axis], extent))
+        is_edge = None
+        if tiling.is_light(frame.function):
+            with frame.when(is_whole):
+                self._one_item(place)
+            is_edge = ops.unary(frame.out, "not", is_whole)
+        with frame.when(is_edge), frame.when(is_inside):
+            self._one_item(place)
 
     def blocks(self, staged: list[staging.Rows]) -> None:
         """Walk a line of items, with each block's threads in step so as to store together."""

@@ -48,6 +48,9 @@ class GpuTarget(Dialect):
         blocks of one row shuffle.
     coarsens: a thread may take several items of a range, or pass them through local memory. Clear
         it where the driver makes vectors of neighbouring threads, as a CPU's does.
+    partial_groups: the last group along an axis may be short, so that a range kernel with no
+        reduction needs no test for its range's end. It is for a driver that has `global_index`, and
+        a `NativeCalls.launch` that takes `Operand.GLOBAL_SIZES`.
     range_threads: the threads in a block of a range kernel that has no reduction. It is a power of
         two.
     vector_bytes: the widest load or store. With 0, none is a vector.

@@ -10,7 +10,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.gpu.dataflow import Coarsening, Dataflow, Element, constant_range
 from crossqueue.compiler.gpu.dialect import Dialect
 from crossqueue.compiler.gpu.interleaving import widest
-from crossqueue.compiler.traversal import bodies, expressions, orders, subexpressions
+from crossqueue.compiler.traversal import bodies, expressions, orders, subexpressions, walk
 
 _BYTES_IN_FLIGHT = 16
 _MAX_ITEMS = 16
@@ -20,6 +20,7 @@ _BUDGET = 640
 _STENCIL_BUDGET = 2 * _BUDGET
 """The same where rows share loads, and with them much of their index arithmetic."""
 _SLOW_OPERATION = 16
+_LIGHT = 100
 
 
 def choose(dialect: Dialect, function: ir.Function) -> Coarsening:
@@ -70,6 +71,20 @@ def item_cost(function: ir.Function) -> int | None:
         return None
     cost = cost_of(function.body)
     return cost if cost < _BUDGET else None
+
+
+def is_light(function: ir.Function) -> bool:
+    """Say whether an item has few operations, and calls no math function."""
+    cost = item_cost(function)
+    return (
+        cost is not None
+        and cost < _LIGHT
+        and not any(
+            isinstance(expr, ir.Math) and is_slow(expr)
+            for stmt in walk(function.body)
+            for expr in subexpressions(expressions(stmt))
+        )
+    )
 
 
 def _affordable(cost: int, budget: int) -> int:

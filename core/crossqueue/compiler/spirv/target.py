@@ -74,6 +74,7 @@ class SpirvTarget(GpuTarget):
     # SPIR-V leaves this open. Intel's CPU runtime ends a sub-group with its row, and Intel's GPUs
     # may walk y first.
     subgroups_span_rows = False
+    max_grid_threads = 2**32 - 1  # Intel's GPUs count a grid's work-items along an axis in 32 bits.
 
     def __init__(
         self,
@@ -99,8 +100,6 @@ class SpirvTarget(GpuTarget):
         self.max_argument_bytes = max_argument_bytes
         x, y, z = (min(count, 2**31 - 1) for count in max_grid)
         self.max_grid = (x, y, z)
-        # Intel's GPUs count a grid's work-items along an axis in 32 bits.
-        self.max_grid_threads = 2**32 - 1
         self.subgroup_size = intel_subgroup_size or 1
         self.shuffles = self._intel = intel_subgroup_size is not None
         self.float_atomics = frozenset({Type.F32} if self._intel else ())

@@ -8,7 +8,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from crossqueue.errors import ArgumentError, UnsupportedError
 from crossqueue.plugin.drivers import (
@@ -129,7 +129,8 @@ class StreamContext(ContextDriver):
                 "registered, so the device cannot reach it: "
                 f"{self.api.second_copy() or 'copy it with queue.array()'}"
             )
-        if found.kind == "device" and found.device != self.device.handle:
+        platform: Any = self.device.platform  # A `StreamPlatform`, which imports this module.
+        if found.kind == "device" and not platform.can_reach(self.device, found.device):
             raise ArgumentError(
                 f"the memory at {pointer:#x} is on device {found.device}, which device "
                 f"{self.device.handle} cannot reach: use a queue of that device, or copy it"

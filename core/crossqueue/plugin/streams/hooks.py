@@ -78,6 +78,10 @@ class StreamPlatform(PlatformDriver):
     def context_of_stream(self, stream: int) -> StreamContext:
         """Give the context of a stream that is not one of the default streams."""
 
+    def can_reach(self, device: DeviceDriver, owner: int) -> bool:
+        """Say whether kernels on a device can use the device memory of the one named `owner`."""
+        return device.handle == owner
+
     def kind_at(self, address: int) -> HandleKind | None:
         """Tell the kind of somebody's handle, where that needs no call that would follow it."""
         return None

@@ -4,6 +4,7 @@ cdef struct Shape:
     unsigned grid[3]
     unsigned block[3]
     unsigned local_bytes
+    size_t threads[3]   # in the whole grid
 
 
 @cython.final
@@ -38,6 +39,7 @@ cdef class Specialisation:
     cdef int64_t[3] block
     cdef bint one_row
     cdef bint flat
+    cdef bint exact
     cdef object derive              # the driver's method, if the code has derived arguments
     cdef int64_t[3] max_grid
     cdef int64_t[3] last_size       # and what `share_out` made of it
@@ -77,7 +79,7 @@ cdef class Specialisation:
         self.items = geometry.items
         if geometry.block is not None:
             self.block = geometry.block
-        self.one_row, self.flat = geometry.one_row, geometry.flat
+        self.one_row, self.flat, self.exact = geometry.one_row, geometry.flat, geometry.exact
         self.derive = loaded.driver.derive if compiled.code.derived else None
         self.max_grid = geometry.max_grid
         self.last_size[0] = -1
@@ -137,9 +139,17 @@ cdef class Specialisation:
     cdef inline bint find_shape(self, Packed *packed, Shape *shape) noexcept:
         if memcmp(self.last_size, packed.size, sizeof(self.last_size)) != 0:
             self.last_runs = self.share_out(packed, &self.last_shape)
+            self.count_threads(packed, &self.last_shape)
             self.last_size = packed.size
         shape[0] = self.last_shape
         return self.last_runs
+
+    cdef void count_threads(self, Packed *packed, Shape *shape) noexcept:
+        cdef int axis
+        for axis in range(3):
+            shape.threads[axis] = <size_t>shape.grid[axis] * shape.block[axis]
+            if self.exact:
+                shape.threads[axis] = packed.size[packed.ndim - 1 - axis] if axis < packed.ndim else 1
 
     cdef bint share_out(self, Packed *packed, Shape *shape) noexcept:
         """Share out the range as `Geometry` says, or say that there is nothing to run."""
@@ -281,7 +291,7 @@ cdef inline bint launch_natively(
     bytes derived,
 ) except -1:
     cdef uintptr_t[<int>OPERANDS] operands
-    cdef size_t[3] local, whole
+    cdef size_t[3] local
     cdef void *extra[5]
     cdef int axis, status
     if derived is not None:
@@ -290,10 +300,11 @@ cdef inline bint launch_natively(
     for axis in range(3):
         operands[OP_GRID_X + axis] = shape.grid[axis]
         operands[OP_BLOCK_X + axis] = local[axis] = shape.block[axis]
-        whole[axis] = local[axis] * shape.grid[axis]
-    operands[<int>OP_KERNEL], operands[<int>OP_LOCAL_BYTES] = <uintptr_t>code.function, shape.local_bytes
+    operands[<int>OP_KERNEL] = <uintptr_t>code.function
+    operands[<int>OP_LOCAL_BYTES] = shape.local_bytes
     operands[<int>OP_GRID] = <uintptr_t>&shape.grid[0]
-    operands[<int>OP_LOCAL_SIZES], operands[<int>OP_GLOBAL_SIZES] = <uintptr_t>&local[0], <uintptr_t>&whole[0]
+    operands[<int>OP_LOCAL_SIZES] = <uintptr_t>&local[0]
+    operands[<int>OP_GLOBAL_SIZES] = <uintptr_t>&shape.threads[0]
     operands[<int>OP_SLOTS], operands[<int>OP_BYTES] = <uintptr_t>slots, 8 * count
     extra[0], extra[1] = <void *>1, slots
     extra[2], extra[3] = <void *>2, &operands[<int>OP_BYTES]

@@ -182,7 +182,7 @@ def as_number(answer: bytes) -> int:
 
 def as_words(answer: bytes) -> list[int]:
     """Read an array of handles or of sizes."""
-    return memoryview(answer).cast("N").tolist()
+    return memoryview(answer).cast("Q").tolist()
 
 
 def as_text(answer: bytes) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from crossqueue.plugin import ArgumentError
-from crossqueue.plugin.targets import Builder, Job, SpirvTarget
+from crossqueue.plugin.targets import Builder, Job, SpirvTarget, Type, Value
 
 _HAS_FP64 = {"spirv64": True, "spirv64_no_fp64": False}
 _SUBGROUP_SIZE = 16
@@ -27,9 +27,18 @@ class CpuDeviceTarget(SpirvTarget):
 
     coarsens = False
     range_threads = 1024
+    max_grid_threads = 2**63
+
+    def global_index(self, out: Builder, axis: int) -> Value:
+        # Only from this does a driver see that neighbours' accesses make a vector.
+        symbol, prefix = "_Z13get_global_idj", self.function_convention
+        return Value(Type.U64, out.call("i64", symbol, f"i32 {axis}", prefix=prefix))
 
 
 class IntelCpuTarget(CpuDeviceTarget):
+    math = SpirvTarget.math | {"exp"}
+    partial_groups = True
+
     def job(self, text: str) -> Job:
         """Hide negations and shifts' counts from the compiler, by adding the global offset of 0.
 
