@@ -66,7 +66,7 @@ def test_what_a_second_copy_of_the_driver_made_is_refused(run_script, tmp_path):
     output = run_script(f"""
         import ctypes, shutil
         import crossqueue as xq
-        from crossqueue.plugin.streams import loaded_libraries
+        from crossqueue.plugin import loaded_libraries
 
         queue = xq.Queue("cuda")
         ours = queue.zeros(4, "int32")
@@ -116,7 +116,7 @@ def test_a_library_that_forwards_to_the_driver_is_no_second_copy(run_script, tmp
     run_script(f"""
         import ctypes
         import crossqueue as xq
-        from crossqueue.plugin.streams import loaded_libraries
+        from crossqueue.plugin import loaded_libraries
 
         xq.Queue("cuda")
         ctypes.CDLL("{tmp_path}/libcuda.so.1.1")

@@ -45,12 +45,7 @@ def test_a_list_of_the_default_context_needs_no_context_of_ours(ze):
     assert x.numpy().tolist() == [1, 2, 3, 4]
 
 
-_CORE_ALLOWS_IT = pytest.mark.xfail(
-    strict=True, reason="the core lets all devices of a context use its shared memory"
-)
-
-
-@pytest.mark.parametrize("kind", ["device", pytest.param("shared", marks=_CORE_ALLOWS_IT)])
+@pytest.mark.parametrize("kind", ["device", "shared"])
 def test_the_default_context_does_not_open_one_gpus_memory_to_another(run_python, kind):
     code = f"""
 import numpy as np
@@ -66,9 +61,14 @@ try:
     second.parallel_for(4, clear, x).wait()
 except xq.ArgumentError as error:
     print("cannot reach" in str(error))
+y = second.array(x)
+first.fill(x, 7)
+second.copy(y[:2], x[:2])
+second.copy(x[2:], y[2:])
+print(x.numpy(), y.numpy())
 """
     result = run_python(code, ZE_RIG_LOG=None)
-    assert result.stdout == "True\n", result.stderr
+    assert result.stdout == "True\n[7 7 2 3] [7 7 2 3]\n", result.stderr
 
 
 @pytest.mark.parametrize("intercept", ["0", "1"])

@@ -35,9 +35,9 @@ from crossqueue.plugin.drivers import (
     check_local_bytes,
 )
 from crossqueue.plugin.hookspecs import API_VERSION, BackendInfo, Handle, InteropHandles, hookimpl
-from crossqueue.plugin.host_memory import check_host_memory
 from crossqueue.plugin.kinds import HandleKinds
 from crossqueue.plugin.native import RAN_INLINE, Call, NativeCalls, Operand
+from crossqueue.plugin.process import check_host_memory, loaded_libraries, read_memory
 
 __all__ = [
     "API_VERSION",
@@ -79,5 +79,7 @@ __all__ = [
     "check_host_memory",
     "check_local_bytes",
     "hookimpl",
+    "loaded_libraries",
+    "read_memory",
     "register",
 ]

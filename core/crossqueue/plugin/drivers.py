@@ -228,6 +228,10 @@ class ContextDriver(Resource, ABC):
         """
         return True
 
+    def reaches_shared_memory_of(self, device: DeviceDriver) -> bool:
+        """Say whether kernels can use the shared memory of another device of the native context."""
+        return True
+
     @abstractmethod
     def create_queue(self) -> QueueDriver:
         """Make an in-order queue."""

@@ -131,7 +131,7 @@ class NativeCalls:
     error: makes the exception for the name of one of these fields, and the status it returned.
     launch_end: the last word of EXTRA.
     wait: the address of `(void *event, int64_t timeout_ns)`, which blocks and then answers as
-        `query`. Without it the core polls, for `spin_ns` with no pause and then between sleeps.
+        `query`. Without it the core polls.
     may_block: a call may wait for other threads. The core takes that to be so unless the device has
         "pageable_memory", where it otherwise keeps the GIL.
     is_capturing: the address of `(void *queue, int *capturing)`.
@@ -156,7 +156,6 @@ class NativeCalls:
     query: Calls = 0
     launch_end: int = 0
     wait: int = 0
-    spin_ns: int = 5_000_000
     may_block: bool = False
     is_capturing: int = 0
     exchange_mode: int = 0

@@ -14,7 +14,6 @@ from crossqueue.plugin.streams.drivers import (
     StreamQueue,
 )
 from crossqueue.plugin.streams.hooks import StreamPlatform, StreamPlugin
-from crossqueue.plugin.streams.process import loaded_libraries
 from crossqueue.plugin.streams.symbols import match_symbol
 
 __all__ = [
@@ -28,6 +27,5 @@ __all__ = [
     "StreamPlugin",
     "StreamProgram",
     "StreamQueue",
-    "loaded_libraries",
     "match_symbol",
 ]

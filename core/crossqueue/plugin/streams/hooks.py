@@ -20,6 +20,7 @@ from crossqueue.plugin.drivers import (
     Resource,
 )
 from crossqueue.plugin.hookspecs import Handle, InteropHandles, hookimpl
+from crossqueue.plugin.process import read_memory
 from crossqueue.plugin.streams.api import HandleKind, StreamApi
 from crossqueue.plugin.streams.drivers import (
     StreamContext,
@@ -27,7 +28,6 @@ from crossqueue.plugin.streams.drivers import (
     StreamKernel,
     StreamProgram,
 )
-from crossqueue.plugin.streams.process import is_readable
 
 _LOWEST_ADDRESS = 4096
 _ADDRESS_END = 2**56
@@ -280,7 +280,7 @@ class StreamPlugin(ABC):
                 f"{value:#x} is no {api.backend} {wanted} handle: it points to device memory"
             )
         made = self._made(value)
-        if made is None and not is_readable(value):
+        if made is None and read_memory(value, 1) is None:
             raise ArgumentError(
                 f"{value:#x} is no {api.backend} {wanted} handle: nothing is at that address"
             )

@@ -16,7 +16,7 @@ from crossqueue.runtime.api.buffer import Buffer
 from crossqueue.runtime.commands import transfers
 from crossqueue.runtime.commands.specialise import Uploaded
 from crossqueue.runtime.resources import foreign
-from crossqueue.runtime.resources.device_context import DeviceContext, on_host
+from crossqueue.runtime.resources.device_context import DeviceContext, migrates, on_host
 from crossqueue.runtime.scheduling import waiting
 from crossqueue.runtime.scheduling.host_access import wait_for_array
 from crossqueue.runtime.scheduling.submitter import Submitter
@@ -51,6 +51,7 @@ def array(queue: Submitter, obj: Any, dtype: Any, kind: str) -> Array:
             queue._submit(transfers.Copy(result, view), [], initialises=True)
             return result
         obj = _contents(view)
+        obj = obj.copy() if migrates(view) and not reached else obj
     try:
         data = np.asarray(obj, dtype)
     except (TypeError, ValueError, OverflowError) as error:

@@ -15,7 +15,7 @@ from crossqueue.runtime._native import Mode, View, await_native
 from crossqueue.runtime.commands import strided
 from crossqueue.runtime.commands.plan import SNAPSHOT, Access, Command, Plan, described, placed
 from crossqueue.runtime.resources import foreign
-from crossqueue.runtime.resources.device_context import DeviceContext, on_host
+from crossqueue.runtime.resources.device_context import DeviceContext, migrates, on_host
 from crossqueue.runtime.resources.native_queue import service
 from crossqueue.runtime.resources.pool import host_storage
 from crossqueue.runtime.support import trace
@@ -42,11 +42,12 @@ class Copy(Command):
         to, start = placed(self.destination, context), placed(self.source, context)
         outside = [view for view in (to, start) if not context.reaches(view)]
         is_run = len(outside) == 1 and on_host(outside[0]) and outside[0]._contiguous
+        is_run = is_run and not migrates(outside[0])
         if not outside or (is_run and not (outside[0] is to and foreign.hides_fields(to))):
             return strided.copy(context, to, start)
         return Plan(
             "a copy through the host",
-            [lambda _: write(to, read(start, copy=False))],
+            [lambda _: write(to, read(start, copy=migrates(start)))],
             on_host=True,
             on_device=True,
         )

@@ -43,7 +43,6 @@ cdef struct Calls:
     set_function set_current
     uintptr_t current
     uintptr_t launch_end
-    int64_t spin_ns
     int not_ready
     bint may_block
 
@@ -73,7 +72,6 @@ cdef int read_calls(Calls *calls, described, bint pageable) except -1:
     calls.set_current = <set_function><uintptr_t>described.set_current
     calls.current = described.current
     calls.launch_end = described.launch_end
-    calls.spin_ns = described.spin_ns
     calls.not_ready = described.not_ready
     calls.may_block = described.may_block or not pageable
     return 0
@@ -163,7 +161,7 @@ cdef int poll_event(Calls *calls, void *event, int64_t timeout, int64_t spin) no
     cdef timespec pause
     pause.tv_sec = 0
     while status == calls.not_ready and waited < timeout:
-        if waited > min(spin, calls.spin_ns):
+        if waited > spin:
             pause.tv_nsec = min(max(waited >> 6, 10_000), 500_000)
             nanosleep(&pause, NULL)
         elif waited > 20_000 and _few_processors:
@@ -173,6 +171,14 @@ cdef int poll_event(Calls *calls, void *event, int64_t timeout, int64_t spin) no
     return status
 
 
+cdef extern from "pthread.h" nogil:
+    ctypedef struct pthread_mutex_t:
+        pass
+    int pthread_mutex_init(pthread_mutex_t *, void *)
+    int pthread_mutex_lock(pthread_mutex_t *)
+    int pthread_mutex_unlock(pthread_mutex_t *)
+
+
 @cython.final
 cdef class HeldArguments:
     """What a native kernel holds between launches. One thread at a time sets and launches it.
@@ -180,27 +186,24 @@ cdef class HeldArguments:
     As a context manager, it is taken for a launch by the driver's own method.
     """
 
-    cdef PyThread_type_lock lock
+    cdef pthread_mutex_t lock
     cdef int known                          # how many of `values` the kernel holds
     cdef uint64_t[MAX_SLOTS + 3] values
     cdef uint8_t[MAX_SLOTS + 3] is_pointer
     cdef object __weakref__
 
     def __cinit__(self, pointers=()):
-        self.lock = PyThread_allocate_lock()
+        pthread_mutex_init(&self.lock, NULL)
         for slot in pointers:
             self.is_pointer[<int>slot] = True
 
-    def __dealloc__(self):
-        PyThread_free_lock(self.lock)
-
     def __enter__(self):
         with nogil:
-            PyThread_acquire_lock(self.lock, WAIT_LOCK)
+            pthread_mutex_lock(&self.lock)
         self.known = 0
 
     def __exit__(self, *failure):
-        PyThread_release_lock(self.lock)
+        pthread_mutex_unlock(&self.lock)
 
     cdef int launch(self, Calls *calls, uintptr_t *operands, int count) noexcept nogil:
         cdef uint64_t *slots = <uint64_t *>operands[<int>OP_SLOTS]
@@ -208,7 +211,7 @@ cdef class HeldArguments:
         cdef int index, status = enter_context(calls, &earlier)
         if status != 0:
             return status
-        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        pthread_mutex_lock(&self.lock)
         for index in range(count if calls.set_value != NULL else 0):
             if self.is_pointer[index] or index >= self.known or self.values[index] != slots[index]:
                 self.values[index] = operands[<int>OP_VALUE] = slots[index]
@@ -219,5 +222,5 @@ cdef class HeldArguments:
                     break
         self.known = count if status == 0 and calls.set_value != NULL else 0
         status = status or run_steps(calls.launch, operands)
-        PyThread_release_lock(self.lock)
+        pthread_mutex_unlock(&self.lock)
         return leave_context(calls, earlier, status)

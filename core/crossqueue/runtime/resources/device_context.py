@@ -120,7 +120,9 @@ class DeviceContext(DeviceContextBase):
         if home is not None:
             shared = home.device.backend == self.device.backend
             shared = shared and home.driver.handle == self.driver.handle
-            return shared and storage.kind != "device"
+            if shared and storage.kind == "shared":
+                return self.driver.reaches_shared_memory_of(home.device.driver)
+            return shared and storage.kind == "host"
         if storage.device == self.device.info.dlpack is not None:
             self._check_foreign(view)
             return True
@@ -169,6 +171,15 @@ def on_host(view: View) -> bool:
     if storage.context is not None:
         return storage.kind != "device" or storage.context.pageable
     return storage.device is None or storage.device[0] in DLPACK_HOST_TYPES
+
+
+def migrates(view: View) -> bool:
+    """Say whether a view is in a device's shared memory, which its driver knows as that device's.
+
+    Another device's copy must not be given it as the host's ordinary memory.
+    """
+    home = view._storage.context
+    return home is not None and view._storage.kind == "shared" and not home.pageable
 
 
 def device_context_of(

@@ -18,12 +18,12 @@ from crossqueue.plugin import (
     NativeCalls,
     OutOfMemoryError,
     Parameter,
+    loaded_libraries,
 )
 from crossqueue.plugin.streams import (
     Allocation,
     HandleKind,
     StreamApi,
-    loaded_libraries,
     match_symbol,
 )
 from crossqueue_cuda.toolkit import version_text

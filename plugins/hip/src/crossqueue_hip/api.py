@@ -15,8 +15,9 @@ from crossqueue.plugin import (
     MemoryKind,
     NativeCalls,
     OutOfMemoryError,
+    loaded_libraries,
 )
-from crossqueue.plugin.streams import Allocation, HandleKind, StreamApi, loaded_libraries
+from crossqueue.plugin.streams import Allocation, HandleKind, StreamApi
 from crossqueue_hip import rocm
 
 NULL_STREAM = 0

@@ -13,8 +13,7 @@ from typing import Any
 
 from rocm.bindings.util import paths
 
-from crossqueue.plugin import BackendUnavailableError, CompileError
-from crossqueue.plugin.streams import loaded_libraries
+from crossqueue.plugin import BackendUnavailableError, CompileError, loaded_libraries
 from crossqueue_hip.comgr import Comgr
 
 INSTALL = "install ROCm 6 or later, and set ROCM_PATH if it is not in /opt/rocm"

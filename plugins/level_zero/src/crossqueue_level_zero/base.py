@@ -116,6 +116,9 @@ class ContextBase(ContextDriver):
         # own way.
         return False
 
+    def reaches_shared_memory_of(self, device: DeviceDriver) -> bool:
+        return self.device.shares_memory_with(device.handle)
+
     def classify(self, address: int, nbytes: int) -> MemoryKind:
         """Give the kind of memory that others allocated, if this device can reach all of it."""
         properties, owner = header.MemoryAllocationProperties(), c_void_p()

@@ -3,8 +3,7 @@
 import ctypes
 import os
 
-from crossqueue.plugin import ArgumentError, BackendUnavailableError
-from crossqueue.plugin.streams import loaded_libraries
+from crossqueue.plugin import ArgumentError, BackendUnavailableError, loaded_libraries
 
 NAME = "libze_loader.so.1"
 

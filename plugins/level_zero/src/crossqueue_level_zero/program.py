@@ -10,12 +10,11 @@ from crossqueue.plugin import (
     CompiledKernel,
     CompileError,
     DriverError,
-    KernelDriver,
     Launch,
     ProgramDriver,
     UnsupportedError,
-    check_local_bytes,
 )
+from crossqueue.plugin.indexed import IndexedKernel
 from crossqueue.plugin.spirv import Signature, read_signatures
 from crossqueue_level_zero import api, header
 from crossqueue_level_zero.api import ze
@@ -121,10 +120,8 @@ def _create_module(context: ContextBase, binary: bytes, options: Sequence[str], 
     return module.value or 0
 
 
-class Kernel(KernelDriver):
+class Kernel(IndexedKernel):
     """A `ze_kernel_handle_t`."""
-
-    holds_arguments = True
 
     def __init__(
         self, program: Program, handle: int, name: str, signature: Signature | None
@@ -134,67 +131,36 @@ class Kernel(KernelDriver):
         self.handle = handle
         self.name = name
         self.parameters = signature.parameters if signature else None
-        self._local = signature.local if signature else None
-        self._device, limits = device, device.compute
         properties = api.query(ze.zeKernelGetProperties, handle, header.KernelProperties)
-        self.max_group_size = properties.maxSubgroupSize * properties.maxNumSubgroups or None
-        self._argument_count = properties.numKernelArgs - (self._local is not None)
-        self._declared_local_bytes = properties.localMemSize
-        self._required_group = (
-            properties.requiredGroupSizeX,
-            properties.requiredGroupSizeY,
-            properties.requiredGroupSizeZ,
+        super().__init__(
+            device,
+            argument_count=properties.numKernelArgs,
+            local=signature.local if signature else None,
+            declared_local_bytes=properties.localMemSize,
+            required_group=(
+                properties.requiredGroupSizeX,
+                properties.requiredGroupSizeY,
+                properties.requiredGroupSizeZ,
+            ),
         )
+        self.max_group_size = properties.maxSubgroupSize * properties.maxNumSubgroups or None
+        limits = device.compute
         self._max_grid = (limits.maxGroupCountX, limits.maxGroupCountY, limits.maxGroupCountZ)
 
     def release(self, owned: bool) -> None:
         if owned:
             ze.zeKernelDestroy(self.handle)
 
-    def allow_local_bytes(self, nbytes: int) -> None:
-        if not nbytes:
-            return
-        if self._local is None:
-            raise ArgumentError(
-                f"kernel {self.name} is not known to have a parameter for its {nbytes} bytes of "
-                "local memory: give it one `local` pointer, and build it with build_program"
-            )
-        check_local_bytes(self, self._device, self._declared_local_bytes, nbytes)
-
     def append(self, command_list: int, launch: Launch) -> None:
         """Append a launch, which takes its own copy of the arguments."""
-        self._check(launch)
-        set_argument = ze.zeKernelSetArgumentValue
-        arguments: list[tuple[int, bytes | None]] = [
-            (size, launch.arguments[offset : offset + size])
-            for offset, size, _ in launch.parameters
-        ]
-        if self._local is not None:
-            arguments.insert(self._local, (launch.local_bytes, None))
-        groups = header.GroupCount(*launch.grid)
-        ze.zeKernelSetGroupSize(self.handle, *launch.block)
-        for index, argument in enumerate(arguments):
-            set_argument(self.handle, index, *argument)
-        ze.zeCommandListAppendLaunchKernel(command_list, self.handle, groups, None, 0, None)
-
-    def _check(self, launch: Launch) -> None:
-        if len(launch.parameters) != self._argument_count:
-            raise ArgumentError(
-                f"kernel {self.name} takes {self._argument_count} arguments, but "
-                f"{len(launch.parameters)} were given"
-            )
-        self.allow_local_bytes(launch.local_bytes)
-        if self._local is not None and not launch.local_bytes:
-            raise ArgumentError(
-                f"kernel {self.name} takes a pointer to local memory: give its size as local_bytes"
-            )
-        if all(self._required_group) and launch.block != self._required_group:
-            raise ArgumentError(
-                f"kernel {self.name} was compiled for groups of {self._required_group} as "
-                f"(x, y, z), not {launch.block}: launch it with an NDRange of that local size"
-            )
+        arguments = self.arguments_of(launch)
         if any(count > most for count, most in zip(launch.grid, self._max_grid, strict=True)):
             raise ArgumentError(
                 f"the launch has {launch.grid} groups as (x, y, z), and the device takes at most "
                 f"{self._max_grid}: use larger groups, or several launches"
             )
+        ze.zeKernelSetGroupSize(self.handle, *launch.block)
+        for index, (size, value, _) in enumerate(arguments):
+            ze.zeKernelSetArgumentValue(self.handle, index, size, value)
+        groups = header.GroupCount(*launch.grid)
+        ze.zeCommandListAppendLaunchKernel(command_list, self.handle, groups, None, 0, None)

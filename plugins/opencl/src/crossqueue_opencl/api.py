@@ -54,6 +54,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     ),
     "clEnqueueMarkerWithWaitList": (c_int32, _HANDLE, *_EVENTS),
     "clEnqueueBarrierWithWaitList": (c_int32, _HANDLE, *_EVENTS),
+    "clWaitForEvents": (c_int32, c_uint32, _ADDRESS),
     "clFlush": (c_int32, _HANDLE),
     "clFinish": (c_int32, _HANDLE),
 }  # fmt: skip

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from crossqueue.plugin import CompiledKernel, MemoryKind
+from crossqueue.plugin import CompiledKernel, DeviceDriver, MemoryKind
 from crossqueue_opencl import api, header
 from crossqueue_opencl.api import cl
 from crossqueue_opencl.base import ContextBase, DeviceBase
 from crossqueue_opencl.event import Event
+from crossqueue_opencl.memory import Svm
 from crossqueue_opencl.program import Kernel, Program
 from crossqueue_opencl.queue import Queue
 
@@ -25,6 +26,9 @@ class Context(ContextBase):
 
     def free(self, handle: int, kind: MemoryKind) -> None:
         self.device.memory.free(self.handle, handle)
+
+    def reaches_shared_memory_of(self, device: DeviceDriver) -> bool:
+        return isinstance(self.device.memory, Svm)
 
     def create_queue(self) -> Queue:
         return self._create_queue(0)

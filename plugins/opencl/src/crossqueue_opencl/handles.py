@@ -4,11 +4,9 @@ Its kind may be in its Python type: ours, pyopencl's, or a ctypes pointer that i
 Every object of a driver starts with the address of that driver's table of functions (cl_khr_icd).
 """
 
-import ctypes
-import os
 from collections.abc import Callable, Iterable
 
-from crossqueue.plugin import ArgumentError, DriverError, Handle, HandleKinds
+from crossqueue.plugin import ArgumentError, DriverError, Handle, HandleKinds, read_memory
 
 PLATFORM = "cl_platform_id"
 DEVICE = "cl_device_id"
@@ -79,19 +77,7 @@ def check_pointer(handle: Handle, platforms: Iterable[int]) -> None:
 
 
 def _is_object(handle: Handle, platforms: Iterable[int]) -> bool:
-    table = _word_at(handle.value)
-    return table is not None and table in map(_word_at, platforms)
-
-
-def _word_at(address: int) -> bytes | None:
-    """Have the kernel copy it into a pipe, since that answers a bad address with an error."""
-    source, sink = os.pipe()
-    try:
-        copied = ctypes.CDLL(None).write(sink, ctypes.c_void_p(address), ctypes.c_size_t(8))
-        return os.read(source, 8) if copied == 8 else None
-    finally:
-        os.close(source)
-        os.close(sink)
+    return read_memory(handle.value, 8) in [read_memory(platform, 8) for platform in platforms]
 
 
 def _no_address(handle: Handle) -> ArgumentError:

@@ -22,9 +22,6 @@ from crossqueue_opencl.event import Event
 from crossqueue_opencl.memory import Memory
 from crossqueue_opencl.program import Kernel
 
-_CPU_SPIN_NS = 50_000
-"""A longer spin would take a processor from the work that is awaited."""
-
 
 class Queue(Counted, QueueDriver):
     """A `cl_command_queue`."""
@@ -69,7 +66,7 @@ class Queue(Counted, QueueDriver):
 
 
 def native_calls(memory: Memory, *, is_cpu: bool) -> NativeCalls:
-    """Describe `Queue`'s methods, all but `record`, and `Event.query`."""
+    """Describe `Queue`'s methods, all but `record`. A GPU's events are polled by the core."""
     op = Operand
 
     def call(function: Function, *arguments: Operand | int) -> Call:
@@ -101,9 +98,8 @@ def native_calls(memory: Memory, *, is_cpu: bool) -> NativeCalls:
         fill16=fill(2),
         fill32=fill(4),
         wait_for=[call(cl.clEnqueueBarrierWithWaitList, op.QUEUE, 1, op.EVENT_AT, 0)],
-        query=[call(cl.clGetEventInfo, op.EVENT, *state)],
+        query=0 if is_cpu else [call(cl.clGetEventInfo, op.EVENT, *state)],
         not_ready=1,
         error=error,
         may_block=True,
-        spin_ns=_CPU_SPIN_NS if is_cpu else NativeCalls.spin_ns,
     )

@@ -2,11 +2,16 @@
 
 import ctypes
 import functools
+import mmap
 import os
 import re
 import sys
 from typing import NamedTuple
 
+from crossqueue.errors import ArgumentError
+
+_ADDRESS_END = 2**63
+_MS_ASYNC = 1
 _LIBRARY_SIZE = re.compile(rb"^VmLib:.*", re.MULTILINE)
 
 
@@ -51,14 +56,34 @@ def _read_maps(name: str, loads_so_far: object) -> tuple[LoadedLibrary, ...]:
     return tuple(LoadedLibrary(*each) for each in found.items())
 
 
-def is_readable(address: int) -> bool:
-    """Say whether the host can read an address. The kernel tries, so a bad one is no crash."""
+def read_memory(address: int, nbytes: int) -> bytes | None:
+    """Give up to a page from an address, or None. The kernel reads it, so a bad one is no crash.
+
+    >>> read_memory(64, 8) is None
+    True
+    """
     reader, writer = os.pipe()
     try:
-        os.write(writer, (ctypes.c_char * 1).from_address(address))
+        return os.read(reader, os.write(writer, (ctypes.c_char * nbytes).from_address(address)))
     except OSError:
-        return False
+        return None
     finally:
         os.close(reader)
         os.close(writer)
-    return True
+
+
+def check_host_memory(address: int, nbytes: int) -> None:
+    """Refuse a range that is not all memory of this process, for `make_memory`.
+
+    >>> check_host_memory(64, 8)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    crossqueue.errors.ArgumentError: the 8 bytes at 0x40 are not all memory of this process: ...
+    """
+    lead = address % mmap.PAGESIZE
+    pages = ctypes.c_size_t(address - lead), ctypes.c_size_t(lead + nbytes)
+    # On Linux, this does nothing but check the range.
+    if not 0 < address <= _ADDRESS_END - nbytes or ctypes.CDLL(None).msync(*pages, _MS_ASYNC):
+        raise ArgumentError(
+            f"the {nbytes} bytes at {address:#x} are not all memory of this process: "
+            "check the pointer, the shape and the dtype"
+        )
