@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 import time
 from ctypes import byref, c_int32, sizeof
 
-from crossqueue.plugin import DriverError, EventDriver
-from crossqueue_opencl import api, header
+from crossqueue.plugin import EventDriver
+from crossqueue_opencl import api, header, waiters
 from crossqueue_opencl.api import cl
 from crossqueue_opencl.base import ContextBase, Counted
 
-_SPIN_SECONDS = 100e-6
+_SPIN_SECONDS = 50e-6
 
 
 class Event(EventDriver):
@@ -41,11 +40,6 @@ class Event(EventDriver):
         return state.value == 0
 
     def wait(self, timeout: float) -> bool | None:
-        """Have another thread make the driver's own wait, which nothing can interrupt.
-
-        To poll would take a processor from a CPU's work. Intel's runtime even leaves one out,
-        and has the thread that waits take its place.
-        """
         deadline = time.monotonic() + min(timeout, _SPIN_SECONDS)
         while not self.query():
             if time.monotonic() > deadline:
@@ -53,16 +47,8 @@ class Event(EventDriver):
             os.sched_yield()
         else:
             return True
-        if (awaited := self._awaited) is None:
-            awaited = threading.Event()
-            cl.clRetainEvent(self.handle)
-            try:
-                threading.Thread(target=_wait, args=(self.handle, awaited), daemon=True).start()
-            except RuntimeError:  # No thread starts at the interpreter's exit.
-                cl.clReleaseEvent(self.handle)
-                return None
-            self._awaited = awaited
-        return awaited.wait(timeout) and self.query()
+        awaited = self._awaited = self._awaited or waiters.watch(self.handle)
+        return awaited and awaited.wait(timeout) and self.query()
 
     def since(self, earlier: EventDriver) -> float:
         start, end = (
@@ -70,13 +56,6 @@ class Event(EventDriver):
             for each in (earlier, self)
         )
         return (end - start) / 1e9
-
-
-def _wait(handle: int, ended: threading.Event) -> None:
-    with contextlib.suppress(DriverError):  # The event's state tells of a failure.
-        cl.clWaitForEvents(1, api.words([handle]))
-    cl.clReleaseEvent(handle)
-    ended.set()
 
 
 class ForeignEvent(Counted, Event):
