@@ -1,6 +1,6 @@
 """A context, a stream, memory, a module and an event made with cuda-python, and then adopted.
 
-Needs an NVIDIA GPU.
+Needs an NVIDIA GPU, and cuda-bindings 13 with its driver.
 """
 
 import numpy as np
