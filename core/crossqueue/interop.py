@@ -421,7 +421,7 @@ def _parse(
     ):
         raise ArgumentError(
             f"a handle is an int, has __int__ or __index__, or is a ctypes pointer, "
-            f"and {handle!r} is none of those"
+            f"and {one_of_type(handle)} is none of those"
         )
     else:
         value = operator.index(handle) if hasattr(handle, "__index__") else int(handle)

@@ -63,6 +63,25 @@ def test_what_is_no_object_is_not_followed(theirs):
             make(kind, address, theirs)
 
 
+def test_an_array_that_is_longer_than_its_allocation_is_refused(theirs):
+    with pytest.raises(xq.ArgumentError, match="allocation has 64"):
+        xq.make_array(
+            "opencl", theirs.svm, 17, "int32", queue=xq.make_queue("opencl", theirs.queue)
+        )
+
+
+def test_their_programs_parameters_are_checked_though_it_keeps_no_names(cl, theirs):
+    source = "kernel void k(global long *x, local long *y, long z) { *y = z; *x = *y; }"
+    program = cl._cl._Program(theirs.context, source)
+    program._build(b"")
+    q, kernel = xq.make_queue("opencl", theirs.queue), xq.make_program("opencl", program)["k"]
+    x = q.zeros(1, "int64")
+    with pytest.raises(xq.ArgumentError, match="pointer|array"):
+        q.single_task(kernel, np.int64(64), np.int64(3), local_bytes=8).wait()
+    q.single_task(kernel, x, np.int64(3), local_bytes=8)
+    assert x.item() == 3
+
+
 def test_a_cl_mem_is_no_array(theirs):
     q = xq.make_queue("opencl", theirs.queue)
     for given in (theirs.buffer, theirs.buffer.int_ptr):
@@ -136,7 +155,9 @@ def test_a_native_command_enqueues_through_pyopencl(cl, theirs):
 
 def test_a_sub_device_that_others_made_runs_kernels(cl, theirs, device):
     part, *_ = theirs.device.create_sub_devices([cl.device_partition_property.EQUALLY, 1])
-    q = xq.Queue(xq.make_device("opencl", part))
+    native = cl.CommandQueue(cl.Context([part]))
+    q = xq.make_queue("opencl", native.int_ptr)
+    assert q.device is xq.make_device("opencl", part)
     assert q.device is not device and q.device.compute_units == 1
     x = q.zeros(5, "int32")
     q.parallel_for(5, increment, x)
@@ -150,6 +171,55 @@ def test_a_failed_event_is_an_error(cl, theirs):
     gate.set_status(cl.status_code.OUT_OF_RESOURCES)
     with pytest.raises(xq.DriverError, match="CL_OUT_OF_RESOURCES"):
         event.wait()
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_command_that_follows_a_failed_event_is_an_error(cl, theirs, is_late):
+    q, gate = xq.make_queue("opencl", theirs.queue), cl.UserEvent(theirs.context)
+    x = q.zeros(4, "int32")
+    q.parallel_for(4, increment, x).wait()
+    if not is_late:
+        gate.set_status(cl.status_code.OUT_OF_RESOURCES)
+    with pytest.raises(xq.DriverError, match="a command failed"):
+        event = q.parallel_for(4, increment, x, depends_on=[xq.make_event("opencl", gate)])
+        if is_late:
+            gate.set_status(cl.status_code.OUT_OF_RESOURCES)
+        event.wait()
+
+
+def test_an_event_outlives_its_queue(cl, theirs):
+    event = cl.enqueue_marker(gone := cl.CommandQueue(theirs.context))
+    gone.finish()
+    del gone
+    assert xq.make_event("opencl", event).done
+
+
+def test_interrupted_waits_leave_nothing_held(run_python, device):
+    printed = run_python(f"""
+import random, signal, crossqueue as xq
+from crossqueue.testing._commands import spin_then_fill
+
+def interrupt(*_):
+    if armed:
+        raise KeyboardInterrupt
+
+q, interrupted, armed = xq.Queue({device.selector!r}), 0, False
+x = q.zeros(1, "int32")
+random.seed(0)
+signal.signal(signal.SIGALRM, interrupt)
+for number in range(1500):
+    event = q.single_task(spin_then_fill, x, number, 100_000)
+    try:
+        armed = True
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(5e-5, 2e-4))
+        event.wait()
+        armed = False
+    except KeyboardInterrupt:
+        armed, interrupted = False, interrupted + 1
+    q.wait()
+print(interrupted > 100, x.item())
+""")
+    assert printed == "True 1499\n"
 
 
 def test_an_object_of_a_driver_that_another_library_loaded_is_refused(run_python):

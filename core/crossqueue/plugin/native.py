@@ -38,8 +38,6 @@ class Operand(enum.Enum):
     In `copy`: DESTINATION, SOURCE and BYTES.
     In a fill: DESTINATION and BYTES; VALUE or VALUE_AT, the pattern; COUNT, how often it repeats.
     In `record`, `wait_for` and `query`: EVENT, the event's handle; EVENT_AT, an array of it alone.
-    In `query`: STATE_AT, the address of an `int` for calls that answer there. It is to be 0 once
-        the event has ended, positive until then, and negative for a failure's status.
     """
 
     QUEUE = 1
@@ -65,7 +63,6 @@ class Operand(enum.Enum):
     COUNT = 21
     EVENT = 22
     EVENT_AT = 23
-    STATE_AT = 24
 
 
 class Call:
@@ -126,7 +123,7 @@ class NativeCalls:
     fill8, fill16, fill32: (DESTINATION, VALUE, COUNT, QUEUE), by the bits of the pattern.
     record: (EVENT, QUEUE). Leave it out where each record gives the event a new handle.
     wait_for: (QUEUE, EVENT, 0).
-    query: (EVENT). It returns `not_ready` until the event has ended, or answers at STATE_AT.
+    query: (EVENT). It returns `not_ready` until the event has ended.
 
     error: makes the exception for the name of one of these fields, and the status it returned.
     launch_end: the last word of EXTRA.
@@ -143,7 +140,6 @@ class NativeCalls:
     """
 
     launch: Calls
-    not_ready: int
     error: Callable[[str, int], Exception]
     set_value: Calls = 0
     set_pointer: Calls = 0
@@ -154,6 +150,7 @@ class NativeCalls:
     record: Calls = 0
     wait_for: Calls = 0
     query: Calls = 0
+    not_ready: int = 1
     launch_end: int = 0
     wait: int = 0
     may_block: bool = False

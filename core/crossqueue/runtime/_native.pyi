@@ -564,6 +564,7 @@ class QueueBase(PackerBase):
 class GraphBase:
     _accesses: list[Access]
     _calls: list[Call] | None
+    _scratch_bytes: int
     _report_count: int
     _idle_reports: list[Report] | None
     _keep: object

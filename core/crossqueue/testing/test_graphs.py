@@ -154,3 +154,21 @@ def test_commands_say_what_they_read_and_write(queue):
         for command in graph._commands
     ]
     assert lengths == [[[4, 6], [4]], [[2], [2]], [[], [3]]]
+
+
+def test_a_read_follows_the_first_launch_of_a_graph_that_needs_scratch_memory(device):
+    @xq.kernel
+    def slow_sum(i, x, total):
+        for j in range(len(x)):
+            total.combine(x[j] // (j + 1))
+
+    # A new context has no idle memory, so its pool looks at the queues for some.
+    queue = xq.Queue(context=xq.Context([device]))
+    n = 8 if device.backend == "debug" else 2000
+    x, total = queue.array(np.arange(1, n + 1, dtype="int32")), queue.zeros(1, "int32")
+    with queue.record() as graph:
+        queue.parallel_for(n, slow_sum, x, xq.Reduction(total, "sum"))
+    busy = queue.zeros(2, "int32")
+    slow_fill(queue, busy, 1)
+    graph.launch()
+    assert total.numpy().tolist() == [n * n]

@@ -290,3 +290,27 @@ def test_a_changing_global_stays_a_constant_in_min_and_in_a_merge(queue):
     settings.step = 300
     with pytest.raises(xq.KernelError, match="300 does not fit uint8"):
         run(queue, 2, merged, np.uint8([5, 5]))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("float64", marks=pytest.mark.needs("fp64"))]
+)
+def test_a_long_loop_adds_and_multiplies_in_its_order(queue, dtype):
+    @xq.kernel
+    def fold(out, x):
+        total = product = some = x[0]
+        for j in range(1, len(x)):
+            total += x[j]
+        for j in range(1, len(x)):
+            product *= x[j]
+        for j in range(1, len(x)):
+            some = some - x[j] if x[j] > 1 else some
+        for j in range(len(x)):
+            out[3] += x[j]
+        out[0], out[1], out[2] = total, product, some
+
+    x = (1 + np.random.default_rng(0).normal(size=1000) / 50).astype(dtype)
+    out, expected = queue.zeros(4, dtype), np.zeros(4, dtype)
+    queue.single_task(fold, out, queue.array(x))
+    fold.function(expected, x)
+    assert out.numpy().tolist() == expected.tolist()

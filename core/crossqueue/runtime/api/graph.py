@@ -125,6 +125,8 @@ class Graph(GraphBase):
         context = self._queue._device_context
         is_brief = all(reports.is_brief(compiled, context) for compiled in plan.checks)
         if self._queue._order and is_brief and not (self._after or plan.calls_user):
+            kernels = [call.code for call in plan.calls if isinstance(call, _native.KernelCall)]
+            self._scratch_bytes = max((x.compiled.code.scratch_bytes for x in kernels), default=0)
             self._keep, self._calls = plan.resources, list(plan.calls)
 
     def __str__(self) -> str:

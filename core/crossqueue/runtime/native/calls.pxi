@@ -8,7 +8,7 @@ cdef enum:
     OP_NONE, OP_QUEUE, OP_KERNEL, OP_GRID_X, OP_GRID_Y, OP_GRID_Z, OP_BLOCK_X, OP_BLOCK_Y
     OP_BLOCK_Z, OP_LOCAL_BYTES, OP_GRID, OP_LOCAL_SIZES, OP_GLOBAL_SIZES, OP_SLOTS, OP_BYTES
     OP_EXTRA, OP_INDEX, OP_VALUE, OP_VALUE_AT, OP_DESTINATION, OP_SOURCE, OP_COUNT, OP_EVENT
-    OP_EVENT_AT, OP_STATE_AT, OPERANDS
+    OP_EVENT_AT, OPERANDS
 
 # On Linux, each integer or pointer takes a register or 8 bytes of the stack, and the caller cleans
 # up. So any function of up to twelve of them can be called as this type.
@@ -132,11 +132,8 @@ cdef inline int run_with_event(Calls *calls, Step *steps, void *queue, void *eve
 
 cdef inline int query_event(Calls *calls, void *event) noexcept nogil:
     cdef uintptr_t[<int>OPERANDS] operands
-    cdef int state = 0
     operands[<int>OP_EVENT], operands[<int>OP_EVENT_AT] = <uintptr_t>event, <uintptr_t>&event
-    operands[<int>OP_STATE_AT] = <uintptr_t>&state
-    cdef int status = run_steps(calls.query, operands)
-    return status or (calls.not_ready if state > 0 else state)
+    return run_steps(calls.query, operands)
 
 
 cdef inline int64_t now_ns() noexcept nogil:

@@ -389,7 +389,8 @@ cdef class QueueBase(PackerBase):
                 return None
             add_reference(&packed, self, <View>view, mode, extras)
         cdef Submission submission = self.begin(
-            &packed, depends_on, graph._keep, 0, False, graph._report_count, graph._idle_reports)
+            &packed, depends_on, graph._keep, graph._scratch_bytes, False, graph._report_count,
+            graph._idle_reports)
         if submission is None:
             return None
         cdef TimelineBase native = submission.native
@@ -606,6 +607,7 @@ cdef class GraphBase:
     cdef public list _accesses
     cdef public list _calls     # None until it is complete, or if each launch needs the scheduler
     cdef public object _keep
+    cdef public int64_t _scratch_bytes  # the most that one of its calls takes
     cdef public int _report_count   # how many a launch takes
     cdef public list _idle_reports  # where from, if not from the native queue's
     cdef object __weakref__

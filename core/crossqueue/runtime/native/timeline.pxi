@@ -459,7 +459,8 @@ cdef class TimelineBase:
 
     cpdef int sweep(self) except -1:
         """Retire what has ended without blocking, and leave the busy set if nothing is left."""
-        if self.tail is not None and not self.exposed and self.try_lock():
+        # If this thread has the native queue already, the tail may be only half enqueued.
+        if self.tail is not None and not self.exposed and self.depth == 0 and self.try_lock():
             try:
                 self._mark_tail(None)
             finally:

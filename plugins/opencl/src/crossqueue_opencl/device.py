@@ -116,7 +116,7 @@ class Device(DeviceBase):
             )
         self.memory = found
         self.info = self._describe()
-        self.native_calls = queue.native_calls(found, is_cpu=self.info.type == "cpu")
+        self.native_calls = queue.native_calls(found)
         self._is_intels = platform.vendor.startswith("Intel")
         self.build_options = [_EXACT_DIVISION]
         if self._is_intels and self.info.type == "gpu":

@@ -55,7 +55,7 @@ def check(
     `is_likely` must ask the driver only for a field that it holds in the object itself.
     """
     is_typed = _check_kind(handle, wanted)
-    if not _is_object(handle, platforms):
+    if not is_object(handle.value, platforms):
         raise ArgumentError(
             f"{handle.value:#x} is no {wanted} of a driver that the OpenCL loader lists: if "
             "another library brought a copy of a driver, have both use one, as by OCL_ICD_VENDORS"
@@ -70,14 +70,20 @@ def check(
     )
 
 
-def check_pointer(handle: Handle, platforms: Iterable[int]) -> None:
-    """Refuse an object, such as a `cl_mem`, in place of an address."""
-    if not _check_kind(handle, POINTER) and _is_object(handle, platforms):
-        raise _no_address(handle)
+def check_pointer(handle: Handle, nbytes: int, platforms: Iterable[int]) -> None:
+    """Refuse an object, such as a `cl_mem`, in place of an address, and what is too short."""
+    if not _check_kind(handle, POINTER):
+        if is_object(handle.value, platforms):
+            raise _no_address(handle)
+    elif nbytes > (size := getattr(handle.source, "size", None) or nbytes):
+        raise ArgumentError(
+            f"the array needs {nbytes:,} bytes, but its allocation has {size:,}: check the shape "
+            "and the dtype"
+        )
 
 
-def _is_object(handle: Handle, platforms: Iterable[int]) -> bool:
-    return read_memory(handle.value, 8) in [read_memory(platform, 8) for platform in platforms]
+def is_object(address: int, platforms: Iterable[int]) -> bool:
+    return read_memory(address, 8) in [read_memory(platform, 8) for platform in platforms]
 
 
 def _no_address(handle: Handle) -> ArgumentError:

@@ -99,7 +99,11 @@ def make_queue(handle: Handle, context: ContextBase | None, device: Device | Non
     def ask(what: int) -> int:
         return api.read_number(cl.clGetCommandQueueInfo, handle.value, what)
 
-    _check(handle, handles.QUEUE, lambda: _is_known_device(ask(header.QUEUE_DEVICE)))
+    def is_queue() -> bool:
+        owners = ask(header.QUEUE_DEVICE), ask(header.QUEUE_CONTEXT)
+        return all(handles.is_object(each, _platforms()) for each in owners)
+
+    _check(handle, handles.QUEUE, is_queue)
     own, properties = _device(ask(header.QUEUE_DEVICE)), ask(header.QUEUE_PROPERTIES)
     if properties & header.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise ArgumentError("the cl_command_queue is out of order: give one that is in order")
@@ -148,7 +152,7 @@ def make_kernel(handle: Handle, program: Program) -> Kernel:
 
 @hookimpl
 def make_memory(handle: Handle, nbytes: int, context: ContextBase) -> MemoryKind:
-    handles.check_pointer(handle, _platforms())
+    handles.check_pointer(handle, nbytes, _platforms())
     return context.device.memory.classify(context.handle, handle.value, nbytes)
 
 

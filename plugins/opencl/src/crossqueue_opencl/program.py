@@ -93,7 +93,12 @@ class Program(Counted, ProgramDriver):
             signature = self._signatures[name]
             declared = None if signature is None else _listed(signature)
         else:
-            declared = _declared(handle)
+            try:
+                declared = _declared(handle)
+            except DriverError as error:
+                if error.code != Status.KERNEL_ARG_INFO_NOT_AVAILABLE:
+                    raise
+                declared = _probed(self.handle, name)
         if declared is None or sum(each.kind == "local" for each in declared) > 1:
             raise UnsupportedError(
                 f"kernel {name} takes an image, a sampler, several local pointers or, in SPIR-V, a "
@@ -142,16 +147,11 @@ def _listed(signature: spirv.Signature) -> list[_Declared]:
 
 
 def _declared(kernel: int) -> list[_Declared] | None:
-    """Give nothing where the driver does not tell, and None if a parameter is an OpenCL object."""
+    """Give what the driver tells of each parameter, or None if one is an OpenCL object."""
     declared = []
     for index in range(api.read_number(cl.clGetKernelInfo, kernel, header.KERNEL_NUM_ARGS)):
         question = cl.clGetKernelArgInfo, kernel, index
-        try:
-            space = api.read_number(*question, header.KERNEL_ARG_ADDRESS_QUALIFIER)
-        except DriverError as error:
-            if error.code == Status.KERNEL_ARG_INFO_NOT_AVAILABLE:
-                return []
-            raise
+        space = api.read_number(*question, header.KERNEL_ARG_ADDRESS_QUALIFIER)
         access = api.read_number(*question, header.KERNEL_ARG_ACCESS_QUALIFIER)
         name = api.read_text(*question, header.KERNEL_ARG_TYPE_NAME)
         if access != header.KERNEL_ARG_ACCESS_NONE or name in ("sampler_t", "queue_t"):
@@ -165,6 +165,29 @@ def _declared(kernel: int) -> list[_Declared] | None:
         else:
             declared.append(_Declared("float" if name in _FLOATS else None, _FLOATS.get(name, 0)))
     return declared
+
+
+def _probed(program: int, name: str) -> list[_Declared]:
+    """Find the pointers by giving each parameter null, in a kernel that is made for this."""
+    kernel = api.create(cl.clCreateKernel, program, name.encode())
+
+    def takes_null(index: int, size: int) -> bool:
+        try:
+            cl.clSetKernelArg(kernel, index, size, None)
+        except DriverError:
+            return False
+        return True
+
+    def probed(index: int) -> _Declared:
+        if takes_null(index, 16):  # Only local memory has any size.
+            return _Declared("local", 0)
+        return _Declared("pointer", 8) if takes_null(index, 8) else _Declared(None, 0)
+
+    try:
+        count = api.read_number(cl.clGetKernelInfo, kernel, header.KERNEL_NUM_ARGS)
+        return [probed(index) for index in range(count)]
+    finally:
+        cl.clReleaseKernel(kernel)
 
 
 class Kernel(Counted, IndexedKernel):

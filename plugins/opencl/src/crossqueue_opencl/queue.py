@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctypes import byref, c_int32, c_void_p, sizeof
+from ctypes import byref, c_void_p
 from typing import cast
 
 from crossqueue.plugin import (
@@ -65,8 +65,8 @@ class Queue(Counted, QueueDriver):
         cl.clEnqueueBarrierWithWaitList(self.handle, 1, api.words([event.handle]), None)
 
 
-def native_calls(memory: Memory, *, is_cpu: bool) -> NativeCalls:
-    """Describe `Queue`'s methods, all but `record`. A GPU's events are polled by the core."""
+def native_calls(memory: Memory) -> NativeCalls:
+    """Describe `Queue`'s methods, all but `record`, which gives an event a new handle."""
     op = Operand
 
     def call(function: Function, *arguments: Operand | int) -> Call:
@@ -79,8 +79,6 @@ def native_calls(memory: Memory, *, is_cpu: bool) -> NativeCalls:
         return enqueue(memory.fill, op.DESTINATION, op.VALUE_AT, width, op.BYTES)
 
     def error(field: str, status: int) -> Exception:
-        if field == "query":
-            return api.failed_command(status)
         functions = {
             "launch": cl.clEnqueueNDRangeKernel,
             "copy": memory.copy,
@@ -88,7 +86,6 @@ def native_calls(memory: Memory, *, is_cpu: bool) -> NativeCalls:
         }
         return api.make_error(functions.get(field, memory.fill).__name__, status)
 
-    state = header.EVENT_COMMAND_EXECUTION_STATUS, sizeof(c_int32), op.STATE_AT, 0
     return NativeCalls(
         set_value=api.address_of(cl.clSetKernelArg),
         set_pointer=api.address_of(memory.set_pointer),
@@ -98,8 +95,6 @@ def native_calls(memory: Memory, *, is_cpu: bool) -> NativeCalls:
         fill16=fill(2),
         fill32=fill(4),
         wait_for=[call(cl.clEnqueueBarrierWithWaitList, op.QUEUE, 1, op.EVENT_AT, 0)],
-        query=0 if is_cpu else [call(cl.clGetEventInfo, op.EVENT, *state)],
-        not_ready=1,
         error=error,
         may_block=True,
     )

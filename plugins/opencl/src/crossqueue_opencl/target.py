@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from crossqueue.plugin import ArgumentError
 from crossqueue.plugin.targets import Builder, Job, SpirvTarget, Type, Value
+from crossqueue_opencl import hiding
 
 _HAS_FP64 = {"spirv64": True, "spirv64_no_fp64": False}
 _SUBGROUP_SIZE = 16
 _MAX_GROUP_SIZE = 1024
-_OFFSET = "@_Z17get_global_offsetj"
-_SIGN_STEPS = [
-    re.compile(rf"^  (%[\w.]+) = {step}$".replace("TYPE", r"(i\d+)"), re.MULTILINE)
-    for step in (
-        r"(sub TYPE )(0)(, %\S+)",
-        r"(mul TYPE %\S+, )(-1)()",
-        r"(ashr TYPE %\S+, )(\d+)()",
-    )
-]
 
 
 class CpuDeviceTarget(SpirvTarget):
@@ -40,25 +31,7 @@ class IntelCpuTarget(CpuDeviceTarget):
     partial_groups = True
 
     def job(self, text: str) -> Job:
-        """Hide negations and shifts' counts from the compiler, by adding the global offset of 0.
-
-        It takes the sign of `-x` to be that of `x > 0`, which is wrong for the least integer.
-        """
-
-        def hidden(match: re.Match[str]) -> str:
-            result, before, type, constant, after = match.groups()
-            cast = "bitcast" if type == "i64" else "trunc"
-            steps = [
-                f"{result}.wide = call spir_func i64 {_OFFSET}(i32 0)",
-                f"{result}.zero = {cast} i64 {result}.wide to {type}",
-                f"{result}.hidden = add {type} {result}.zero, {constant}",
-                f"{result} = {before}{result}.hidden{after}",
-            ]
-            return "\n".join(f"  {step}" for step in steps)
-
-        for pattern in _SIGN_STEPS:
-            text = pattern.sub(hidden, text)
-        return super().job(f"{text}declare spir_func i64 {_OFFSET}(i32) nounwind\n")
+        return super().job(hiding.hidden(text))
 
 
 class PoclTarget(CpuDeviceTarget):

@@ -1,13 +1,13 @@
 """Threads that make the driver's own wait, which nothing can interrupt, for threads that must be.
 
 To poll instead would take a processor from a CPU's work. Intel's runtime even leaves one out, and
-has the thread that waits take its place.
+has the thread that waits take its place. Ctrl-C may land anywhere in `watch`, so that only uses
+what is atomic, and only these threads count themselves.
 """
 
 import _thread
 import contextlib
 import queue
-import threading
 
 from crossqueue.plugin import DriverError
 from crossqueue_opencl import api
@@ -15,32 +15,41 @@ from crossqueue_opencl.api import cl
 
 _LINGER_SECONDS = 1.0
 
-_requests: queue.SimpleQueue[tuple[int, threading.Event]] = queue.SimpleQueue()
-_idle = threading.Semaphore(0)
+_requests: queue.SimpleQueue[tuple[int, _thread.LockType]] = queue.SimpleQueue()
+_idle: set[int] = set()
 
 
-def watch(handle: int) -> threading.Event | None:
-    """Give a flag that is set when a `cl_event` has ended, or None if no thread can start."""
-    if not _idle.acquire(blocking=False):
-        try:
-            _thread.start_new_thread(_serve, ())  # Python's exit does not wait for such a thread.
-        except RuntimeError:
-            return None
+def watch(handle: int) -> _thread.LockType | None:
+    """Give a lock that is released when a `cl_event` has ended, or None if no thread can start."""
+    running = _thread.allocate_lock()
+    running.acquire()
     cl.clRetainEvent(handle)
-    _requests.put((handle, ended := threading.Event()))
-    return ended
+    _requests.put((handle, running))
+    return running if _see_to_requests() else None
+
+
+def _see_to_requests() -> bool:
+    try:
+        if not (_requests.empty() or _idle):
+            _thread.start_new_thread(_serve, ())  # Python's exit does not wait for such a thread.
+    except RuntimeError:
+        return False
+    return True
 
 
 def _serve() -> None:
+    me = _thread.get_ident()
+    _idle.add(me)
     while True:
         try:
-            handle, ended = _requests.get(timeout=_LINGER_SECONDS)
+            handle, running = _requests.get(timeout=_LINGER_SECONDS)
         except queue.Empty:
-            if _idle.acquire(blocking=False):
-                return
-            continue
+            return
+        finally:
+            _idle.discard(me)
+            _see_to_requests()
         with contextlib.suppress(DriverError):  # The event's state tells of a failure.
             cl.clWaitForEvents(1, api.words([handle]))
         cl.clReleaseEvent(handle)
-        _idle.release()
-        ended.set()
+        _idle.add(me)
+        running.release()
