@@ -144,6 +144,18 @@ def test_rearranging(queue):
     check_operations(queue, rearrange, *drawn((8, 32), (2, 8, 16)))
 
 
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("float64", marks=pytest.mark.needs("fp64"))]
+)
+def test_a_negation_is_kept_across_a_barrier(queue, dtype):
+    def negate(a):
+        right, left = a[:, 16:], a[:, :16]
+        negated = -right, right * -1, right / -1, -0.0 - right, np.copysign(right, -2)
+        return tuple(np.concatenate((each, left), axis=1) for each in negated)
+
+    check_operations(queue, negate, *drawn((16, 32), dtype=dtype))
+
+
 def test_subscripts_and_joins(queue):
     def cut(a, n):
         k = n[0]

@@ -1,4 +1,4 @@
-"""Optimisation barriers in LLVM's text, for two faults of the compiler in Intel's CPU runtime.
+"""Optimisation barriers in LLVM's text, for three faults of the compiler in Intel's CPU runtime.
 
 Each mixes in the launch's global offset, which is 0, and which no compiler knows.
 """
@@ -12,6 +12,11 @@ _SIGN_STEP = re.compile(
 _ACCESS = re.compile(
     r"  (?:%\S+ = load (?:float|double)|store (float|double) (\S+)), (ptr[^,]*)(.*)"
 )
+_NEGATION = re.compile(r"  (%\S+) = fneg (float|double) (\S+)")
+# Minus one and minus zero, of which the optimiser makes negations, with their line's first type.
+_NEGATING = re.compile(r"  (?!%\S+ = phi)[^<]*?\b(float|double)\b[^<]*")
+_NEGATIVE = re.compile(r"(?:(float|double) |, )(0x(BFF|800)0{13})\b")
+_MAGNITUDES = {"BFF": "1.0", "800": "0.0"}
 _EXACT_STEP = re.compile(r"= f(add|sub|mul) (?!contract )|llvm\.fma")
 _BRANCH_TARGET = re.compile(r"label %([\w.]+)")
 
@@ -21,6 +26,8 @@ def hidden(text: str) -> str:
     for number in _carried_stores(lines) if _EXACT_STEP.search(text) else ():
         lines[number] = _hide_value(lines[number], f"%carried{number}")
     body = "\n".join(map(_hide_constant, lines))
+    if "barrier" in text or "shuffle" in text:
+        body = "\n".join(_hide_negation(*each) for each in enumerate(body.split("\n")))
     return f"{body}declare spir_func i64 {_OFFSET}(i32) nounwind\n"
 
 
@@ -54,6 +61,30 @@ def _hide_value(store: str, name: str) -> str:
         f"  {name}.hidden = xor {word} {name}.bits, {name}.zero\n"
         f"  {name} = bitcast {word} {name}.hidden to {type}\n"
         f"  store {type} {name}, {pointer}{rest}"
+    )
+
+
+def _hide_negation(number: int, line: str) -> str:
+    """The compiler keeps one work-item's negated float for all of them, across a barrier."""
+    if match := _NEGATION.fullmatch(line):
+        return _negated(*match.groups())
+    if not (typed := _NEGATING.fullmatch(line)):
+        return line
+    before = []
+    for match in reversed(list(_NEGATIVE.finditer(line))):
+        name = f"%negative{number}.{match.start()}"
+        before.append(_negated(name, match[1] or typed[1], _MAGNITUDES[match[3]]))
+        line = f"{line[: match.start(2)]}{name}{line[match.end(2) :]}"
+    return "\n".join([*before, line])
+
+
+def _negated(result: str, type: str, value: str) -> str:
+    word, sign = ("i32", -(2**31)) if type == "float" else ("i64", -(2**63))
+    return (
+        f"{_zero(result, word)}  {result}.sign = shl {word} {sign}, {result}.zero\n"
+        f"  {result}.bits = bitcast {type} {value} to {word}\n"
+        f"  {result}.hidden = xor {word} {result}.bits, {result}.sign\n"
+        f"  {result} = bitcast {word} {result}.hidden to {type}"
     )
 
 

@@ -29,7 +29,6 @@ class CpuDeviceTarget(SpirvTarget):
 class IntelCpuTarget(CpuDeviceTarget):
     math = SpirvTarget.math | {"exp"}
     partial_groups = True
-    vector_bytes = 0  # Its compiler may mix up the vectors that a thread loads from local memory.
 
     def job(self, text: str) -> Job:
         return super().job(hiding.hidden(text))
