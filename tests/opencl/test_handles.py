@@ -155,13 +155,14 @@ def test_a_native_command_enqueues_through_pyopencl(cl, theirs):
 
 def test_a_sub_device_that_others_made_runs_kernels(cl, theirs, device):
     part, *_ = theirs.device.create_sub_devices([cl.device_partition_property.EQUALLY, 1])
-    native = cl.CommandQueue(cl.Context([part]))
-    q = xq.make_queue("opencl", native.int_ptr)
-    assert q.device is xq.make_device("opencl", part)
-    assert q.device is not device and q.device.compute_units == 1
-    x = q.zeros(5, "int32")
-    q.parallel_for(5, increment, x)
-    assert x.numpy().tolist() == [1] * 5
+    context = cl.Context([part])
+    native = cl.CommandQueue(context)
+    own = xq.Queue(xq.make_device("opencl", part))
+    assert own.device is not device and own.device.compute_units == 1
+    for q in own, xq.make_queue("opencl", native.int_ptr):
+        x = q.zeros(5, "int32")
+        q.parallel_for(5, increment, x)
+        assert x.numpy().tolist() == [1] * 5
 
 
 def test_a_failed_event_is_an_error(cl, theirs):
@@ -185,6 +186,15 @@ def test_a_command_that_follows_a_failed_event_is_an_error(cl, theirs, is_late):
         if is_late:
             gate.set_status(cl.status_code.OUT_OF_RESOURCES)
         event.wait()
+
+
+def test_a_queue_whose_context_was_released_works_or_is_refused(cl, theirs, device):
+    native = cl.CommandQueue(cl.Context([theirs.device]))
+    if device.platform.name.startswith("Intel"):
+        with pytest.raises(xq.ArgumentError, match="has been released"):
+            xq.make_queue("opencl", native)
+    else:
+        assert xq.make_queue("opencl", native).full(1, 7).item() == 7
 
 
 def test_an_event_outlives_its_queue(cl, theirs):
@@ -227,7 +237,9 @@ def test_an_object_of_a_driver_that_another_library_loaded_is_refused(run_python
     code = f"""
 import ctypes, crossqueue as xq
 driver, platform = ctypes.CDLL({(vendors / "pocl.icd").read_text().strip()!r}), ctypes.c_void_p()
-assert driver.clIcdGetPlatformIDsKHR(1, ctypes.byref(platform), None) == 0
+driver.clGetExtensionFunctionAddress.restype = ctypes.CFUNCTYPE(ctypes.c_int)
+list_platforms = driver.clGetExtensionFunctionAddress(b"clIcdGetPlatformIDsKHR")
+assert list_platforms(1, ctypes.byref(platform), None) == 0
 try:
     xq.make_platform("opencl", platform)
 except xq.ArgumentError as error:

@@ -44,11 +44,11 @@ def to_dlpack(
     """Follow the array API standard's rules for `__dlpack__`."""
     if view.dtype.names is not None:
         raise BufferError("DLPack has no structured types: export each field, as array[name]")
-    own = dlpack_device(view)
-    device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
-    if device not in (own, _HOST):
+    device = dlpack_device(view) if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+    # Memory that DLPack has no name for can still be copied to the host.
+    if device != _HOST and device != (own := dlpack_device(view)):
         raise BufferError(f"the array is on DLPack's device {own}, and cannot go to {device}")
-    copies = bool(copy) or (device != own and not on_host(view))
+    copies = bool(copy) or (device == _HOST and not on_host(view))
     if copies and copy is False:
         raise BufferError("the host cannot reach this array, so it needs a copy")
     context = view._storage.context

@@ -55,7 +55,7 @@ def check(
     `is_likely` must ask the driver only for a field that it holds in the object itself.
     """
     is_typed = _check_kind(handle, wanted)
-    if not is_object(handle.value, platforms):
+    if not _is_object(handle.value, platforms):
         raise ArgumentError(
             f"{handle.value:#x} is no {wanted} of a driver that the OpenCL loader lists: if "
             "another library brought a copy of a driver, have both use one, as by OCL_ICD_VENDORS"
@@ -66,14 +66,15 @@ def check(
     except DriverError:
         pass
     raise ArgumentError(
-        f"{handle.value:#x} is another OpenCL object than the {wanted} that is wanted"
+        f"{handle.value:#x} is not known to be the {wanted} that is wanted: check its kind. A "
+        "sub-device, or a queue on one that is new here, needs a typed handle, such as pyopencl's"
     )
 
 
 def check_pointer(handle: Handle, nbytes: int, platforms: Iterable[int]) -> None:
     """Refuse an object, such as a `cl_mem`, in place of an address, and what is too short."""
     if not _check_kind(handle, POINTER):
-        if is_object(handle.value, platforms):
+        if _is_object(handle.value, platforms):
             raise _no_address(handle)
     elif nbytes > (size := getattr(handle.source, "size", None) or nbytes):
         raise ArgumentError(
@@ -82,7 +83,7 @@ def check_pointer(handle: Handle, nbytes: int, platforms: Iterable[int]) -> None
         )
 
 
-def is_object(address: int, platforms: Iterable[int]) -> bool:
+def _is_object(address: int, platforms: Iterable[int]) -> bool:
     return read_memory(address, 8) in [read_memory(platform, 8) for platform in platforms]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from crossqueue.plugin import (
     ArgumentError,
     BackendInfo,
+    DriverError,
     Handle,
     InteropHandles,
     MemoryKind,
@@ -99,11 +100,7 @@ def make_queue(handle: Handle, context: ContextBase | None, device: Device | Non
     def ask(what: int) -> int:
         return api.read_number(cl.clGetCommandQueueInfo, handle.value, what)
 
-    def is_queue() -> bool:
-        owners = ask(header.QUEUE_DEVICE), ask(header.QUEUE_CONTEXT)
-        return all(handles.is_object(each, _platforms()) for each in owners)
-
-    _check(handle, handles.QUEUE, is_queue)
+    _check(handle, handles.QUEUE, lambda: _is_known_device(ask(header.QUEUE_DEVICE)))
     own, properties = _device(ask(header.QUEUE_DEVICE)), ask(header.QUEUE_PROPERTIES)
     if properties & header.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise ArgumentError("the cl_command_queue is out of order: give one that is in order")
@@ -217,4 +214,10 @@ def _same_context(handle: int, given: ContextBase | None, what: str) -> int:
 def _context(handle: int, device: Device, given: ContextBase | None = None) -> ContextBase:
     if given is not None and given.device is device:
         return given
-    return device.default_context() if device.has_default(handle) else Context(device, handle)
+    try:
+        return device.default_context() if device.has_default(handle) else Context(device, handle)
+    except DriverError as error:
+        raise ArgumentError(
+            f"the context {handle:#x} has been released ({error.name}): keep a reference to it "
+            "until its objects are wrapped"
+        ) from None
