@@ -26,7 +26,7 @@ import crossqueue as xq
 
 HERE = Path(__file__).parent
 OURS = runpy.run_path(str(HERE / "cpu_kernels" / "with_crossqueue.py"))
-ROUNDS = 31
+ROUNDS = 61
 LAUNCHES = 2000
 N = 1024
 
