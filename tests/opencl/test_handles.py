@@ -206,30 +206,27 @@ def test_an_event_outlives_its_queue(cl, theirs):
 
 def test_interrupted_waits_leave_nothing_held(run_python, device):
     printed = run_python(f"""
-import random, signal, crossqueue as xq
-from crossqueue.testing._commands import spin_then_fill
+import random, signal, pyopencl as cl, crossqueue as xq
+from crossqueue.testing._commands import increment
 
-def interrupt(*_):
-    if armed:
-        raise KeyboardInterrupt
-
-q, interrupted, armed = xq.Queue({device.selector!r}), 0, False
-x = q.zeros(1, "int32")
+q = xq.Queue({device.selector!r})
+x, context = q.zeros(1, "int32"), cl.Context.from_int_ptr(xq.get_native(q.context))
 random.seed(0)
-signal.signal(signal.SIGALRM, interrupt)
-for number in range(1500):
-    event = q.single_task(spin_then_fill, x, number, 100_000)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(1500):
+    gate = cl.UserEvent(context)
+    event = q.parallel_for(1, increment, x, depends_on=[xq.make_event("opencl", gate)])
     try:
-        armed = True
-        signal.setitimer(signal.ITIMER_REAL, random.uniform(5e-5, 2e-4))
-        event.wait()
-        armed = False
+        # It comes again, in case a finaliser has swallowed the first.
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(5e-5, 2e-4), 5)
+        event.wait()  # Only an interrupt can end this.
     except KeyboardInterrupt:
-        armed, interrupted = False, interrupted + 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        gate.set_status(cl.command_execution_status.COMPLETE)
     q.wait()
-print(interrupted > 100, x.item())
+print(x.item())
 """)
-    assert printed == "True 1499\n"
+    assert printed == "1500\n"
 
 
 def test_an_object_of_a_driver_that_another_library_loaded_is_refused(run_python):
