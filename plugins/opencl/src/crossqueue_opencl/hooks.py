@@ -117,8 +117,10 @@ def make_event(handle: Handle, context: ContextBase | None) -> Event:
 
     _check(handle, handles.EVENT, lambda: ask(header.EVENT_COMMAND_TYPE) in _COMMAND_TYPES)
     owner = _same_context(ask(header.EVENT_CONTEXT), context, "event")
-    first, *_ = api.read_words(cl.clGetContextInfo, owner, header.CONTEXT_DEVICES)
-    return ForeignEvent(context or _context(owner, _device(first)), handle.value)
+    if context is None:
+        first, *_ = api.read_words(cl.clGetContextInfo, owner, header.CONTEXT_DEVICES)
+        context = _context(owner, _device(first))
+    return ForeignEvent(context, handle.value)
 
 
 @hookimpl
