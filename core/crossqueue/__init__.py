@@ -1,7 +1,7 @@
 """SYCL's runtime model for Python: one kernel for CPUs and for NVIDIA, AMD and Intel GPUs.
 
-The public interface is the names listed here, `crossqueue.array_api`, `crossqueue.plugin` and
-`crossqueue.testing`.
+The public interface is the names listed here, `crossqueue.array_api`, `crossqueue.torch`,
+`crossqueue.jax`, `crossqueue.plugin` and `crossqueue.testing`.
 """
 
 from crossqueue.backends import Backend
@@ -14,6 +14,7 @@ from crossqueue.errors import (
     DependencyError,
     DriverError,
     Error,
+    GradientError,
     KernelError,
     OutOfMemoryError,
     SelectorError,
@@ -94,6 +95,7 @@ from crossqueue.runtime.api.program import NativeKernel, Program
 from crossqueue.runtime.api.queue import Queue
 from crossqueue.runtime.api.tasks import InteropHandle
 from crossqueue.runtime.api.tuning import autotune
+from crossqueue.runtime.gradients.tape import Tape, detach
 from crossqueue.runtime.scheduling.event import Event
 from crossqueue.runtime.selection import devices, platforms
 from crossqueue.runtime.support.ownership import Ownership
@@ -117,6 +119,7 @@ __all__ = [
     "DriverError",
     "Error",
     "Event",
+    "GradientError",
     "Graph",
     "InteropHandle",
     "Kernel",
@@ -131,6 +134,7 @@ __all__ = [
     "Reduction",
     "Resources",
     "SelectorError",
+    "Tape",
     "Tile",
     "TileRange",
     "UnsupportedError",
@@ -149,6 +153,7 @@ __all__ = [
     "barrier",
     "build_program",
     "compile",
+    "detach",
     "devices",
     "extern",
     "fence",

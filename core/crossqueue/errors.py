@@ -63,6 +63,10 @@ class DependencyError(Error, RuntimeError):
     """A command was skipped because one before it failed, or a wait could never end."""
 
 
+class GradientError(Error, RuntimeError):
+    """A gradient cannot be had, or would be wrong."""
+
+
 class DriverError(Error, RuntimeError):
     """A call into a vendor's driver failed.
 

@@ -9,6 +9,7 @@
 import math as _math
 
 from crossqueue import dtypes as _dtypes
+from crossqueue.array_api import _gradients as _gradients
 from crossqueue.array_api import fft as fft
 from crossqueue.array_api import linalg as linalg
 from crossqueue.array_api._creation import *

@@ -12,6 +12,7 @@ from crossqueue.array_api._lines import ceil_div, packed
 from crossqueue.array_api._manipulation import as_words
 from crossqueue.array_api._operands import launch
 from crossqueue.array_api._scans import cumulative_sum
+from crossqueue.array_api._steps import one_step
 from crossqueue.language.kernel import func, kernel
 from crossqueue.runtime.api.array import Array
 
@@ -21,6 +22,7 @@ _ROUNDS, _LOADS = 4, 8
 """How often a lane of a sub-group loads, and how many loads it then has in flight."""
 
 
+@one_step
 def compacted(mask: Array, values: Array | None = None) -> Array:
     """Give the flat indices at which a mask is not zero, or a vector's values there. It waits."""
     queue = mask.queue if values is None else values.queue

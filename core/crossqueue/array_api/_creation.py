@@ -11,10 +11,10 @@ import numpy as np
 from crossqueue.array_api._importing import asarray, from_dlpack, host_values
 from crossqueue.array_api._manipulation import (
     arrays_of,
-    as_words,
     checked_matrices,
     integers,
     reshape,
+    to_be_moved,
     with_extent,
 )
 from crossqueue.array_api._maps import assign, converted
@@ -211,7 +211,7 @@ def _banded(x: Array, *diagonals: float) -> Array:
     out = x.queue.empty(x.shape, as_dtype(x.dtype))
     if out.size:
         rows, columns = x.shape[-2:]
-        to, start = (as_words(reshape(each, (-1, rows, columns))) for each in (out, x))
+        to, start = (to_be_moved(reshape(each, (-1, rows, columns))) for each in (out, x))
         limits = [min(max(diagonal, -rows), columns) for diagonal in diagonals]
         launch(queue_of(x), to.shape, _band, to, start, *limits)
     return out

@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from crossqueue import language as xq
-from crossqueue.array_api._manipulation import as_words, moveaxis, reshape
+from crossqueue.array_api._manipulation import moveaxis, reshape, to_be_moved
 from crossqueue.array_api._operands import Shape, broadcast, launch, queue_of
 from crossqueue.array_api._subscripts import Axis, Pick, Selection
 from crossqueue.language.kernel import Const, func, kernel
@@ -113,7 +113,7 @@ def gather(selection: Selection, picks: Sequence[Pick], shape: Shape) -> Array:
         x, at, start, steps = _lined_up(selection, picks)
         middle, *packed = _packed(picks, shape, steps)
         size = (*x.shape[:at], *middle, *x.shape[at + 1 :])
-        launch(queue, size, _gather, as_words(reshape(out, size)), x, at, start, *packed)
+        launch(queue, size, _gather, to_be_moved(reshape(out, size)), x, at, start, *packed)
     return out
 
 
@@ -132,8 +132,8 @@ def gather_along(x: Array, indices: Array, axis: int) -> Array:
             over(each, [*_axes(before), _axes(each)[axis], *_axes(after)])
             for each, before, after in zip((x, indices), *sides, strict=True)
         )
-        to, at = as_words(reshape(out, picked.shape)), sides[0][0].ndim
-        launch(queue, to.shape, _gather_along, to, as_words(lines), at, picked, axis)
+        to, at = to_be_moved(reshape(out, picked.shape)), sides[0][0].ndim
+        launch(queue, to.shape, _gather_along, to, to_be_moved(lines), at, picked, axis)
     return out
 
 
@@ -146,7 +146,7 @@ def scatter(
     if not values.size:
         return
     x, at, start, steps = _lined_up(selection, picks)
-    values = as_words(reshape(values, (*x.shape[:at], count, *x.shape[at + 1 :])))
+    values = to_be_moved(reshape(values, (*x.shape[:at], count, *x.shape[at + 1 :])))
     middle, *packed = _packed(picks, shape, steps)
     places, failed = queue.empty(count, np.int64), queue.zeros(1, np.int32)
     launch(queue, middle, _locate, reshape(places, middle), failed, start, *packed)
@@ -176,9 +176,9 @@ def set_where(selection: Selection, mask: Array, values: Array | np.generic) -> 
         order = sorted((n for n in range(len(own)) if own[n][0] > 1), key=lambda n: -abs(own[n][1]))
         arrays = [over(array, [axes[n] for n in order]) for array, axes in operands]
         x, mask, *rest = (each if each.ndim else each._sliced(None) for each in _merged(arrays))
-        x = as_words(x)
+        x = to_be_moved(x)
         given = (
-            (as_words(rest[0]), None) if rest else (None, cast(np.generic, values).view(x.dtype))
+            (to_be_moved(rest[0]), None) if rest else (None, cast(np.generic, values).view(x.dtype))
         )
         launch(queue_of(origin), x.shape, _set_where, x, mask, *given)
 
@@ -209,7 +209,7 @@ def _lined_up(selection: Selection, picks: Sequence[Pick]) -> tuple[Array, int, 
     start = -sum(min(reach, 0) for reach in reaches)
     before, after = (_joined([side])[0] for side in (selection.before, selection.after))
     x = over(origin, [*before, (sum(map(abs, reaches)) + 1, unit), *after], -start * unit)
-    return as_words(x), len(before), start, [stride // unit for _, stride in axes]
+    return to_be_moved(x), len(before), start, [stride // unit for _, stride in axes]
 
 
 def _packed(picks: Sequence[Pick], shape: Shape, steps: Sequence[int]) -> tuple[Any, ...]:

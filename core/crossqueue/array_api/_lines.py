@@ -6,7 +6,7 @@ import math
 import operator
 from typing import Any
 
-from crossqueue.array_api._manipulation import as_words, reshape, with_extent
+from crossqueue.array_api._manipulation import reshape, to_be_moved, with_extent
 from crossqueue.array_api._operands import Shape, launch
 from crossqueue.errors import ArgumentError, one_of_type
 from crossqueue.language.kernel import kernel
@@ -64,6 +64,6 @@ def gathered(x: Array, axis: int, sources: Array) -> Array:
         size = (outer, count, *rest)
         if sources.ndim == 1:
             sources = sources._restrided(size[:2], (0, *sources.strides))
-        lines = as_words(packed(x, (outer, length, *rest)))
-        launch(x.queue, size, _gather, as_words(out.reshape(size)), lines, sources)
+        lines = to_be_moved(packed(x, (outer, length, *rest)))
+        launch(x.queue, size, _gather, to_be_moved(out.reshape(size)), lines, sources)
     return out

@@ -26,6 +26,7 @@ from crossqueue.array_api._types import any_array, result_type
 from crossqueue.errors import ArgumentError, one_of_type
 from crossqueue.runtime._native import ArrayBase
 from crossqueue.runtime.api.array import Array, checked_shape
+from crossqueue.runtime.scheduling import scopes
 
 __all__ = [
     "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "expand_dims", "flip",
@@ -223,6 +224,11 @@ def as_words(array: Array) -> Array:
     if dtype.kind in "uc" or dtype.names is not None:
         return array
     return array._restrided(array.shape, array.strides, 0, np.dtype(f"u{dtype.itemsize}"))
+
+
+def to_be_moved(array: Array) -> Array:
+    """Give `as_words`, unless a tape must see floats to follow them."""
+    return array if array.dtype.kind not in "biu" and scopes.tape() else as_words(array)
 
 
 def checked_matrices(x: object, name: str) -> Array:

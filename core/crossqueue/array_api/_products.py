@@ -22,6 +22,7 @@ from crossqueue.array_api._operands import (
     queue_of,
 )
 from crossqueue.array_api._statistics import sum_of_products
+from crossqueue.array_api._steps import one_step
 from crossqueue.errors import ArgumentError
 from crossqueue.runtime.api import routines
 from crossqueue.runtime.api.array import Array
@@ -41,7 +42,13 @@ _BRIEF_BYTES = 1 << 26
 
 def matmul(x1: Array, x2: Array, /) -> Array:
     """Multiply matrices, or stacks of them that broadcast. A vector is a row, or a column."""
-    queue, a, b = promoted(x1, x2)
+    _, a, b = promoted(x1, x2)
+    return _multiplied(a, b)
+
+
+@one_step
+def _multiplied(a: Array, b: Array) -> Array:
+    queue = a.queue
     shape, layouts = _as_stacks(a.shape, a.strides, b.shape, b.strides, a.dtype.itemsize)
     if len(layouts[0][0]) > _MAX_AXES:
         stack = common_shape(a.shape[:-2], b.shape[:-2])

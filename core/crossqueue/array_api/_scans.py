@@ -21,6 +21,7 @@ from crossqueue.array_api._operands import (
 )
 from crossqueue.array_api._scan_kernels import RUN, fold_spans, scan_rows, scan_spans, scan_tiles
 from crossqueue.array_api._statistics import total_dtype
+from crossqueue.array_api._steps import one_step
 from crossqueue.array_api._types import narrowed, result_type
 from crossqueue.errors import ArgumentError
 from crossqueue.language import NDRange
@@ -40,20 +41,20 @@ def cumulative_sum(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     """Give the running sums along an axis, which have the same bits from run to run."""
-    return _cumulative(np.add, x, axis, dtype, include_initial)
+    return _cumulative(np.add, array_of(x), axis, dtype, include_initial)
 
 
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     """Give the running products along an axis, which have the same bits from run to run."""
-    return _cumulative(np.multiply, x, axis, dtype, include_initial)
+    return _cumulative(np.multiply, array_of(x), axis, dtype, include_initial)
 
 
+@one_step
 def _cumulative(
     combine: np.ufunc, x: Array, axis: int | None, dtype: Any, include_initial: bool
 ) -> Array:
-    x = array_of(x)
     if axis is None and x.ndim > 1:
         raise ArgumentError(f"an array of shape {x.shape} has several axes: name one, with axis=")
     shape = x.shape or (1,)

@@ -18,6 +18,7 @@ from crossqueue.array_api._operands import (
     queue_of,
     refuse_float8,
 )
+from crossqueue.array_api._steps import one_step
 from crossqueue.dtypes import DType
 from crossqueue.errors import ArgumentError, LinAlgError
 from crossqueue.runtime.api import routines
@@ -184,6 +185,7 @@ def inexact_dtype(queue: Queue, dtype: DType) -> DType:
     return default_float(queue) if dtype.kind in "biu" else _SINGLE
 
 
+@one_step
 def _solved(
     name: str,
     inputs: tuple[Array, ...],

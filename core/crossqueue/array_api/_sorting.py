@@ -20,6 +20,7 @@ from crossqueue.array_api._sort_kernels import (
     scatter_spans,
     scatter_tiles,
 )
+from crossqueue.array_api._steps import one_step
 from crossqueue.dtypes import DType
 from crossqueue.language import NDRange
 from crossqueue.language.kernel import func
@@ -50,6 +51,7 @@ def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bo
     return _along(array_of(x), axis, descending, gives_places=True)
 
 
+@one_step
 def _along(x: Array, axis: int, descending: bool, gives_places: bool) -> Array:
     axis = checked_axis(axis, x.ndim)
     out = x.queue.empty(x.shape, np.int64 if gives_places else x.dtype)

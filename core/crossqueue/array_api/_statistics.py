@@ -24,6 +24,7 @@ from crossqueue.array_api._operands import (
     default_float,
     queue_of,
 )
+from crossqueue.array_api._steps import one_step
 from crossqueue.dtypes import DType, as_dtype
 from crossqueue.errors import ArgumentError, one_of_type
 from crossqueue.language.kernel import func
@@ -138,6 +139,7 @@ def _conjugate_products(places: Any, first: Any, second: Any, zero: Any) -> Any:
     return [number(element(at, first).conjugate()) * number(element(at, second)) for at in places]
 
 
+@one_step
 def sum_of_products(
     x1: Array, x2: Array, dtype: DType, axis: Axes, keepdims: bool = False, conjugate: bool = False
 ) -> Array:
@@ -183,6 +185,7 @@ def _filled(result: Array, value: Any) -> Array:
     return result
 
 
+@one_step
 def _reduce(
     name: str,
     x: Array,

@@ -23,6 +23,7 @@ from crossqueue.array_api._operands import (
     queue_on,
 )
 from crossqueue.array_api._solvers import COMPLEX, REAL, inexact_dtype
+from crossqueue.array_api._steps import one_step
 from crossqueue.dtypes import DType, as_dtype
 from crossqueue.errors import ArgumentError
 from crossqueue.language.kernel import kernel
@@ -168,6 +169,7 @@ def _with_extents(x: Array, s: Any, axes: _Ints) -> tuple[Array, Sequence[int | 
     return array, extents, chosen
 
 
+@one_step
 def _transform(
     x: Array,
     lengths: Sequence[int | None],

@@ -115,6 +115,11 @@ def half_fma(a: Any, b: Any, c: Any) -> Any:
     return select(abs(error) > 0, bitcast(odd, np.float32), fma(a, b, c))
 
 
+@half_fma.adjoint
+def _half_fma_adjoint(a: Any, b: Any, c: Any, seed: Any) -> Any:
+    return seed * b, seed * a, seed
+
+
 @func
 def bit_count(x: Any) -> Any:
     """Count the ones of `abs(x)`. LLVM knows these steps, and makes one instruction of them."""
@@ -183,6 +188,16 @@ def ldexp(x: Any, n: Any) -> Any:
     half = total >> 1
     first = bitcast((half + bias) << digits, x.dtype)
     return mantissa * first * bitcast((total - half + bias) << digits, x.dtype)
+
+
+@frexp.adjoint
+def _frexp_adjoint(x: Any, seed: Any) -> Any:
+    return ldexp(seed[0], -seed[1])
+
+
+@ldexp.adjoint
+def _ldexp_adjoint(x: Any, n: Any, seed: Any) -> Any:
+    return ldexp(seed, n), None
 
 
 @func

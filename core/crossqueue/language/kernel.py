@@ -12,6 +12,7 @@ from typing import (
     Any,
     NamedTuple,
     TypeAlias,
+    TypeVar,
     Union,
     cast,
     get_args,
@@ -39,6 +40,9 @@ else:
             return cls
 
 
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+
+
 class Options(NamedTuple):
     """How a kernel is to be compiled."""
 
@@ -46,7 +50,35 @@ class Options(NamedTuple):
     fastmath: bool = False
 
 
-class Launchable:
+class Differentiable:
+    """A kernel that can be given a derivative of one's own."""
+
+    rule: Callable[..., Any] | None = None
+
+    def adjoint(self, rule: _Rule) -> _Rule:
+        """Give a Python function that computes the gradients of a launch, in place of the compiler.
+
+        It takes the launch's arguments, and then the gradient of each array of floats that was
+        written. It returns each argument's gradient, or None where that is zero.
+
+        >>> @product.adjoint  # doctest: +SKIP
+        ... def _(c, a, b, seed):
+        ...     return None, seed @ b.T, a.T @ seed
+        """
+        self.rule = checked_rule(rule)
+        return rule
+
+
+def checked_rule(rule: _Rule) -> _Rule:
+    if isinstance(rule, Launchable) or not callable(rule):
+        raise ArgumentError(
+            f"an adjoint is a Python function that returns gradients, and may launch kernels, "
+            f"unlike {rule!r}"
+        )
+    return rule
+
+
+class Launchable(Differentiable):
     """What queues can launch, with what the runtime keeps for it."""
 
     def __init__(self, name: str, parameter_names: tuple[str, ...]) -> None:
@@ -65,6 +97,8 @@ class Launchable:
         """The one of those that the launch path tries first."""
         self.changes: dict[tuple[int, str], int] = {}
         """How often each global that it reads has cost it a compilation."""
+        self.derivatives: dict[Any, Any] = {}
+        """What the compiler has worked out for its reverse passes."""
 
 
 class Definition:
@@ -146,7 +180,8 @@ class Kernel(Definition, Launchable):
         )
 
     def _marks(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("constants", "constant_keywords", "options")}
+        names = "constants", "constant_keywords", "options", "rule"
+        return {name: getattr(self, name) for name in names}
 
 
 class Func(Definition):
@@ -154,6 +189,23 @@ class Func(Definition):
 
     unfused: bool = False
     """Each of its own floating-point steps is rounded by itself, even under `fastmath`."""
+    rule: Func | None = None
+
+    def adjoint(self, rule: Callable[..., Any]) -> Func:
+        """Give a helper that computes the gradients of a call, in place of the compiler.
+
+        It takes the call's arguments, and then the gradient of the result. It returns each
+        argument's gradient, or None where that is zero.
+
+        >>> @func
+        ... def rounded(x):
+        ...     return round(x, 0)
+        >>> @rounded.adjoint
+        ... def straight_through(x, seed):
+        ...     return seed
+        """
+        self.rule = func(rule)
+        return self.rule
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.function(*arguments, **keywords)
@@ -162,7 +214,7 @@ class Func(Definition):
         return self if instance is None else MethodType(self, instance)
 
     def _marks(self) -> dict[str, Any]:
-        return {"unfused": self.unfused}
+        return {"unfused": self.unfused, "rule": self.rule}
 
 
 def mismatch(
@@ -221,6 +273,7 @@ def kernel(function: Any = None, *, unchecked: bool = False, fastmath: bool = Fa
     elif any(options):
         made = Kernel(function.function, function.source)
         made.constants, made.constant_keywords = function.constants, function.constant_keywords
+        made.rule = function.rule
         options = Options(*map(max, options, function.options))
     else:
         return function

@@ -108,10 +108,12 @@ class Completions:
     new_batch: Callable[[Any], BatchBase]
     batch_lock: AbstractContextManager[object]
     forks_postponed: Callable[[], AbstractContextManager[object]]
+    rehearsals: dict[int, Callable[[Any], Any]] | None
     defer_launch: Callable[[Any, Any, Launchable, tuple[object, ...], Binding | None], Any]
 
 completions: Completions
 
+def is_rehearsing() -> bool: ...
 def tick() -> int: ...
 def catch_up() -> None: ...
 
@@ -263,6 +265,7 @@ class Storage:
     deferred: Any
     promised_bytes: int
     exports: int
+    watchers: list[Callable[[], Any]] | None
     def __init__(
         self,
         handle: int,
@@ -451,6 +454,7 @@ class Specialisation:
     ) -> None: ...
     def hidden_slots(self) -> tuple[int, ...] | None: ...
     def outdated(self) -> list[tuple[int, str]]: ...
+    def shape_for(self, size: tuple[int, ...]) -> tuple[list[int], list[int], list[int]] | None: ...
 
 class ReportLayout(enum.IntEnum):
     BRIEF_BYTES = 128

@@ -1,6 +1,7 @@
 """Translating a whole kernel, for one signature and one target."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from crossqueue.compiler import ir
@@ -12,6 +13,7 @@ from crossqueue.compiler.frontend.diagnostics import DeviceLimitError, Refusal, 
 from crossqueue.compiler.frontend.unit import (
     KERNEL_LABEL,
     CallFrame,
+    Helpers,
     Landing,
     Scope,
     Unit,
@@ -38,6 +40,8 @@ class Translation(NamedTuple):
     outline: Outline | None = None
     """Only a target that interprets gets one."""
     lengths: tuple[Length, ...] = ()
+    known_slots: Mapping[int, int] = MappingProxyType({})
+    """The extents and the strides that follow from those."""
 
 
 def translate(
@@ -47,11 +51,12 @@ def translate(
     options: Options,
     changing: Collection[tuple[int, str]],
     slots: Sequence[int] | None,
+    own_helpers: Helpers | None = None,
 ) -> Translation:
     """Turn a kernel into IR, or raise `CompileError`. It begins again while `aliasing` asks."""
     placement, hidden = Placement(), () if target.interprets else changing
     while True:
-        helpers, placement.is_settled = routines.Helpers(), True
+        helpers, placement.is_settled = own_helpers or routines.Helpers(), True
         unit = Unit(signature, target, options, helpers, statements.body, hidden, slots, placement)
         try:
             made = _attempt(unit, kernel, options)
@@ -106,6 +111,7 @@ def _attempt(unit: Unit, kernel: Kernel, options: Options) -> Translation:
         unit.hiding if unit.hiding.sources else None,
         scope.outline if target.interprets else None,
         tuple(unit.lengths.assumed.values()),
+        known,
     )
 
 

@@ -38,6 +38,7 @@ MAX_STEPS = 100_000
 KERNEL_LABEL = "kernel"
 
 Variables: TypeAlias = dict[str, Value]
+Helpers: TypeAlias = Callable[["Unit", Func, list[Value], Variables, "Scope"], Value]
 
 
 class Edge(NamedTuple):
@@ -162,7 +163,7 @@ class Unit(IrBuilder):
         signature: Signature,
         target: Target,
         options: Options,
-        helpers: Callable[[Unit, Func, list[Value], Variables, Scope], Value],
+        helpers: Helpers,
         body: Callable[[Unit, CallFrame], Value],
         changing: Collection[tuple[int, str]] = (),
         slots: Sequence[int] | None = None,

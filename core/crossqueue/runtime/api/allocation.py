@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from crossqueue.dtypes import as_array_dtype
 from crossqueue.errors import ArgumentError, one_of_type
 from crossqueue.plugin.drivers import MemoryKind
+from crossqueue.runtime import _native
 from crossqueue.runtime._native import Mode, View
 from crossqueue.runtime.api.array import Array
 from crossqueue.runtime.api.buffer import Buffer
@@ -17,11 +18,12 @@ from crossqueue.runtime.commands import transfers
 from crossqueue.runtime.commands.specialise import Uploaded
 from crossqueue.runtime.resources import foreign
 from crossqueue.runtime.resources.device_context import DeviceContext, migrates, on_host
-from crossqueue.runtime.scheduling import waiting
+from crossqueue.runtime.scheduling import scopes, waiting
 from crossqueue.runtime.scheduling.host_access import wait_for_array
 from crossqueue.runtime.scheduling.submitter import Submitter
 
 _KINDS: tuple[MemoryKind, ...] = ("device", "host", "shared")
+_INEXACT = ("bfloat16", "float16", "float32", "float64", "complex64", "complex128")
 
 
 def checked_kind(context: DeviceContext, kind: object) -> MemoryKind:
@@ -36,6 +38,8 @@ def checked_kind(context: DeviceContext, kind: object) -> MemoryKind:
 def array(queue: Submitter, obj: Any, dtype: Any, kind: str) -> Array:
     context = queue._device_context
     dtype = None if dtype is None else as_array_dtype(dtype)
+    if scopes.tape() and (followed := _followed(queue, obj, dtype, kind)) is not None:
+        return followed
     if isinstance(obj, Buffer):
         obj = obj.numpy()
     elif _is_plain(obj):
@@ -62,6 +66,26 @@ def array(queue: Submitter, obj: Any, dtype: Any, kind: str) -> Array:
     wait_for_array(result, exports=True)
     transfers.write(result, data.astype(result.dtype, copy=False))
     return result
+
+
+def _followed(queue: Submitter, obj: Any, dtype: Any, kind: str) -> Array | None:
+    """Copy an array of floats by commands, which a tape can follow."""
+    if not foreign.is_array(obj, queue._device_context):
+        return None
+    if _is_plain(obj) and not (
+        obj.dtype.isnative and obj.dtype.name.startswith(_INEXACT) and obj.flags.aligned
+    ):
+        return None
+    view = queue._view(obj)
+    if view.dtype.kind in "biu":
+        return None
+    result: Array = queue.empty(view.shape, view.dtype, kind)
+    _native.end_if_shared(queue, queue.copy(result, view), (obj,))
+    return (
+        result
+        if dtype is None or dtype == view.dtype
+        else array(queue, result.astype(dtype), None, kind)
+    )
 
 
 def asarray(queue: Submitter, obj: Any, copy: bool | None) -> Array:
@@ -109,7 +133,7 @@ def number(queue: Submitter, value: Any) -> Any:
 
 def uploaded(queue: Submitter, view: View) -> View:
     """Copy a tiny array to the device for one launch, or in a graph for each."""
-    if queue._recorder is not None:
+    if queue._recorder is not None or scopes.tape():
         copy = queue.empty(view.shape, view.dtype)
         queue._submit(transfers.Copy(copy, view), [])
     elif queue._first.capturing():

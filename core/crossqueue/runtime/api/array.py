@@ -174,6 +174,7 @@ class Array(Operators, Shaped, Exportable):  # type: ignore[misc]
     def __reduce__(self) -> Any:
         return restored, (self.numpy(), self.device.selector)
 
+    @scopes.showing()
     def __repr__(self) -> str:
         details = f"dtype={self.dtype}, device={self.device.selector!r}"
         details += f", kind={self.kind!r}" * (self.kind != "device")
@@ -181,11 +182,13 @@ class Array(Operators, Shaped, Exportable):  # type: ignore[misc]
             details = f"shape={self.shape}, {details}"
         return f"Array({self._text(', ', 'Array(')}, {details})"
 
+    @scopes.showing()
     def __str__(self) -> str:
         return (
             self._text(" ", "") if self.ndim or scopes.local.thread.recording else str(self.numpy())
         )
 
+    @scopes.showing()
     def __format__(self, spec: str) -> str:
         if spec and self.ndim:
             raise ArgumentError(f"only an array of no dimensions takes the format {spec!r}")

@@ -19,6 +19,7 @@ from crossqueue.errors import (
     BackendMismatchError,
     one_of_type,
 )
+from crossqueue.language.kernel import Differentiable
 from crossqueue.language.launching import NDRange, as_int, extents
 from crossqueue.plugin.drivers import KernelDriver, Launch, Parameter, ProgramDriver
 from crossqueue.runtime._native import HeldArguments, View
@@ -67,6 +68,7 @@ class Program:
         self._context = context
         self._modules = modules
         self._kernels: dict[str, dict[DeviceContext, Function]] = {}
+        self._rules: dict[str, Callable[..., Any] | None] = {}
 
     @property
     def context(self) -> Context:
@@ -118,7 +120,7 @@ class Function(NamedTuple):
     handle: OwnedHandle
 
 
-class NativeKernel:
+class NativeKernel(Differentiable):
     """A function of a `Program`, for `parallel_for` and `single_task`."""
 
     def __init__(self, program: Program, functions: dict[DeviceContext, Function]) -> None:
@@ -137,6 +139,14 @@ class NativeKernel:
     @property
     def name(self) -> str:
         return self._first.driver.name
+
+    @property
+    def rule(self) -> Callable[..., Any] | None:
+        return self._program._rules.get(self.name)
+
+    @rule.setter
+    def rule(self, rule: Callable[..., Any] | None) -> None:
+        self._program._rules[self.name] = rule
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NativeKernel) and _key(self._first) == _key(other._first)

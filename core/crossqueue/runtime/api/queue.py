@@ -124,20 +124,33 @@ class Queue(Submitter):
         *args: object,
         interop: bool = False,
         depends_on: DependsOn = None,
+        adjoint: Callable[..., object] | None = None,
     ) -> Event:
         """Call `fn(*args)` on a worker thread, with buffers and accessors as NumPy arrays.
 
         With `interop`, it is `fn(ih, *args)`, the data stays on the device, and `fn` must wait for
-        the native work that it starts.
+        the native work that it starts. `adjoint` gives its gradients, as `Kernel.adjoint`'s does.
         """
-        task = Task(self._first, fn, args, "interop" if interop else "host")
+        if _native.is_rehearsing():
+            return self.marker()
+        task = Task(self._first, fn, args, "interop" if interop else "host", adjoint)
         return self._submit(task, submissions_of(depends_on))
 
     def native_command(
-        self, fn: Callable[..., object], *args: object, depends_on: DependsOn = None
+        self,
+        fn: Callable[..., object],
+        *args: object,
+        depends_on: DependsOn = None,
+        adjoint: Callable[..., object] | None = None,
     ) -> Event:
-        """Call `fn(ih, *args)`, which enqueues work on `ih.get_native_queue()` and returns."""
-        return self._submit(Task(self._first, fn, args, "native"), submissions_of(depends_on))
+        """Call `fn(ih, *args)`, which enqueues work on `ih.get_native_queue()` and returns.
+
+        `adjoint` gives its gradients, as `Kernel.adjoint`'s does.
+        """
+        if _native.is_rehearsing():
+            return self.marker()
+        task = Task(self._first, fn, args, "native", adjoint)
+        return self._submit(task, submissions_of(depends_on))
 
     @contextlib.contextmanager
     def record(self) -> Iterator[Graph]:

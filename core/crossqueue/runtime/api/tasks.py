@@ -13,6 +13,7 @@ import numpy as np
 from crossqueue.backends import Backend
 from crossqueue.errors import ArgumentError, one_of_type
 from crossqueue.language.composites import dataclass_fields
+from crossqueue.language.kernel import checked_rule
 from crossqueue.plugin.hookspecs import InteropHandles
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import Marked, Mode, Use, View
@@ -119,6 +120,7 @@ class Task(Command):
         function: Callable[..., object],
         arguments: tuple[object, ...],
         kind: TaskKind,
+        rule: Callable[..., object] | None = None,
     ) -> None:
         if not callable(function) or any(is_kind(function) for is_kind in _LAZY):
             raise ArgumentError(
@@ -128,6 +130,7 @@ class Task(Command):
         self.name = f"{title} {getattr(function, '__name__', type(function).__name__)}"
         self.function = function
         self.kind = kind
+        self.rule = rule and checked_rule(rule)
         self._native = native
         self._given = arguments
         self._arrays: list[tuple[object, View]] = []

@@ -113,14 +113,16 @@ class Trial:
         # Where the restoring dwarfs the work, their difference is only noise.
         return max(total - overhead, total / 20)
 
-    def before_command(self, queue: QueueBase, plan: Plan, accesses: Sequence[Access]) -> None:
+    def before_command(
+        self, queue: QueueBase, plan: Plan, accesses: Sequence[Access], command: Command | None
+    ) -> bool:
         thread = scopes.local.thread
         if queue._records and thread.recording:
-            return  # The function's own graph, whose launch comes here too.
+            return False  # The function's own graph, whose launch comes here too.
         if not all(scope.is_block for scope in thread.scopes):
-            return  # A native command's own work, which its arguments stand for.
+            return False  # A native command's own work, which its arguments stand for.
         if queue._batch is not None and queue._batch.runner == threading.get_ident():
-            return  # Another thread deferred it.
+            return False  # Another thread deferred it.
         if queue._records or queue._natives[0].capturing():
             raise NothingRuns
         own = self._own_queue(cast("Queue", queue))
@@ -130,6 +132,13 @@ class Trial:
             self._save(own, access)
         if plan.calls:
             self._commands.append(_Lowered(plan, accesses))
+        return False
+
+    def before_read(self, view: View) -> None:
+        pass
+
+    def tape(self) -> None:
+        """A tape outside it sees only the run that stands."""
 
     def after_command(self, submission: Submission) -> None:
         self._submissions.append(submission)

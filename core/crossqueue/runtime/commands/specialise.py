@@ -16,7 +16,7 @@ from crossqueue import forks
 from crossqueue.compiler.compiled import CompiledKernel
 from crossqueue.compiler.target import Target
 from crossqueue.errors import ArgumentError, one_of_type
-from crossqueue.language.kernel import Func, Kernel, Launchable
+from crossqueue.language.kernel import Func, Kernel, Launchable, Options
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import Binding, Mode, Specialisation, View
 from crossqueue.runtime.commands.plan import SNAPSHOT
@@ -227,6 +227,20 @@ def _still_current(kernel: Launchable, key: Hashable) -> list[Specialisation]:
     return [code for code, names in outdated.items() if not names]
 
 
+def options_of(kernel: Launchable) -> Options:
+    """Give a kernel's options, as the environment overrides them."""
+    value = os.environ.get(BOUNDS_VARIABLE, "").strip().lower()
+    if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise ArgumentError(f"{BOUNDS_VARIABLE} is 1 or 0, not {value!r}")
+    if not value:
+        return kernel.options
+    return kernel.options._replace(unchecked=value in ("0", "false", "no", "off"))
+
+
+def changing_globals(kernel: Launchable) -> set[tuple[int, str]]:
+    return {name for name, count in kernel.changes.copy().items() if count >= _CHANGES_TO_HIDE}
+
+
 def compile_for(
     kernel: Launchable,
     signature: Signature,
@@ -239,24 +253,17 @@ def compile_for(
 ) -> CompiledKernel:
     from crossqueue.compiler.pipeline import compile_kernel
 
-    value = os.environ.get(BOUNDS_VARIABLE, "").strip().lower()
-    if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
-        raise ArgumentError(f"{BOUNDS_VARIABLE} is 1 or 0, not {value!r}")
-    options = kernel.options
-    if value:
-        options = options._replace(unchecked=value in ("0", "false", "no", "off"))
-    changing = {name for name, count in kernel.changes.copy().items() if count >= _CHANGES_TO_HIDE}
     if (signature.steps or signature.tile_shape) and not isinstance(kernel, Kernel):
         raise ArgumentError(f"kernel {kernel.name} has no source, so its size is up to three ints")
     compiled = compile_kernel(
         kernel,
         signature,
         target,
-        options=options,
+        options=options_of(kernel),
         slots=slots,
         assumes=assumes,
         particular=particular,
-        changing=changing,
+        changing=changing_globals(kernel),
         listing=listing,
     )
     is_plain = not (signature.steps or signature.keywords or signature.tile_shape)

@@ -141,6 +141,7 @@ cdef class Storage:
     cdef public object queue            # the one that made it
     cdef public object deferred         # holds the deferred commands that use it
     cdef readonly int64_t promised_bytes    # of a result that one of those is to compute
+    cdef public list watchers           # weak references to the tapes that are told of writes
     cdef public int exports             # how many other libraries' arrays may be over it
     cdef readonly uint64_t made_at
     cdef readonly unsigned long made_on # which thread

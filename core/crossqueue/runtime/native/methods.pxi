@@ -57,6 +57,8 @@ cdef launch_by_name(QueueBase queue, tuple own, PyObject **given, Py_ssize_t cou
             others -= 1
     if others == 0:
         return queue.launch(size, kernel, tuple_of(given, first, count), None, depends_on)
+    if is_rehearsing():
+        return queue.marker()
     if not isinstance(kernel, _kernel_class):
         keywords = dict(zip(spelt, tuple_of(given, count, count + len(spelt))))
         keywords.pop("depends_on", None)

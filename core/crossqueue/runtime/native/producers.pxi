@@ -161,6 +161,8 @@ def queue_for(array):
     cdef QueueBase queue
     if isinstance(array, ArrayBase):
         return (<View>array).storage.queue
+    if _above.rehearsals is not None and is_rehearsing():
+        return _above.rehearsals[<unsigned long>PyThread_get_thread_ident()](array)
     if type(array) is cnp.ndarray:
         tensor.device = DLDevice(DL_CPU, 0)
         key = stream_key(&tensor, 0)

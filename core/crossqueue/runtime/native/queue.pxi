@@ -137,6 +137,8 @@ cdef class QueueBase(PackerBase):
 
     def copy(self, dst, src, *, depends_on=None):
         """Copy between arrays or buffers of one shape and dtype, wherever they are."""
+        if _above.rehearsals is not None and is_rehearsing():
+            return self.marker()
         cdef View destination = self.view(dst), source = self.view(src)
         self.settle()
         event = self.copy_directly(destination, source, depends_on)
@@ -144,6 +146,8 @@ cdef class QueueBase(PackerBase):
 
     def fill(self, dst, value, *, depends_on=None):
         """Set each element of an array or a buffer."""
+        if _above.rehearsals is not None and is_rehearsing():
+            return self.marker()
         return self.set_elements(self.view(dst), value, depends_on, False)
 
     def empty(self, shape, dtype="float64", kind="device"):
@@ -210,6 +214,8 @@ cdef class QueueBase(PackerBase):
         return storage
 
     cdef inline launch(self, size, kernel, tuple arguments, Binding binding, depends_on):
+        if _above.rehearsals is not None and is_rehearsing():
+            return self.marker()
         if _fusions != 0 and depends_on is None and may_defer(self):
             event = _above.defer_launch(self, size, kernel, arguments, binding)
             if event is not None:
@@ -498,6 +504,9 @@ cdef class QueueBase(PackerBase):
         for index in range(packed.reference_count):
             reference = &packed.references[index]
             if reference.replica == NULL:
+                if reference.mode & WRITE and reference.is_view and (
+                        (<View>reference.source).storage.watchers is not None):
+                    return False
                 _accesses.find(reference.low, reference.high, reference.mode, _found)
                 if reference.is_view and not packed.plain:
                     _found.wait_for((<View>reference.source).storage.produced_by)

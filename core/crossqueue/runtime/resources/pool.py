@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -176,11 +177,19 @@ def host_storage(nbytes: int) -> Storage:
     return Storage(address + -address % _CACHE_LINE, "pageable", None, block)
 
 
+def watchers_of(storage: Storage) -> list[Any]:
+    """Give the tapes that want to hear of writes to some memory, and forget those that are gone."""
+    storage.watchers = [each for each in storage.watchers or () if each()] or None
+    return [watcher for each in storage.watchers or () if (watcher := each())]
+
+
 def note_export(storage: Storage, *, is_loan: bool = False) -> None:
     """Others may now use this memory, on queues that the core cannot see.
 
     A `Loan` tells when it ends. Any other export lasts as long as the memory.
     """
+    for watcher in watchers_of(storage):
+        watcher.shared(storage)
     if not is_loan:
         storage.exports |= 1 << 30
     if storage.block is not None:

@@ -83,6 +83,8 @@ def pending_for_host(view: View, *, writes: bool) -> tuple[list[Submission], lis
     """List an array's writers, and what else must end before the host reads it, or writes it."""
     if view._mode and not is_lent(view):  # A task's accessor is ready on any thread.
         return [], []
+    if (observer := scopes.local.thread.observer) is not None:
+        observer.before_read(view)
     reading = ordering.pending(Use(view, Mode.READ))
     readers = ordering.pending(Use(view, Mode.WRITE)).after if writes else []
     return reading.after, reading.unrelated + readers

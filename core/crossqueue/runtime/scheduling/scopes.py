@@ -7,8 +7,8 @@ import functools
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 from crossqueue.runtime import _native
 from crossqueue.runtime._native import (
@@ -19,23 +19,48 @@ from crossqueue.runtime._native import (
     QueueBase,
     Submission,
     Use,
+    View,
 )
-from crossqueue.runtime.commands.plan import Access, Plan
+from crossqueue.runtime.commands.plan import Access, Command, Plan
 from crossqueue.runtime.resources.foreign import first_bytes
 from crossqueue.runtime.resources.native_queue import NativeQueue
 
 _ORDER_BITS = Mode.WRITE | Mode.UNORDERED
 
 
+class OperationTape(Protocol):
+    """Takes several commands as one step. See `gradients.recorder`."""
+
+    def operation(
+        self,
+        name: str,
+        inputs: Sequence[View],
+        compute: Callable[[], Any],
+        pull_back: Any,
+        saved: frozenset[int],
+    ) -> Any: ...
+
+    def constant(self, view: View, compute: Callable[[], Any]) -> Any: ...
+
+
 class Observer(Protocol):
     """Is told of all that one thread does with memory, through the runtime."""
 
-    def before_command(self, queue: QueueBase, plan: Plan, accesses: Sequence[Access]) -> None: ...
+    def before_command(
+        self, queue: QueueBase, plan: Plan, accesses: Sequence[Access], command: Command | None
+    ) -> bool:
+        """Give True to withhold it. A graph's launch is no `command`."""
 
     def after_command(self, submission: Submission) -> None: ...
 
     def before_host_access(self, access: Access | None = None) -> None:
         """The host is about to wait for data, and with `access` to borrow a buffer's."""
+
+    def before_read(self, view: View) -> None:
+        """The host or another library is about to get an array's values."""
+
+    def tape(self) -> OperationTape | None:
+        """Give the tape that follows the thread's next command."""
 
 
 class ThreadState:
@@ -49,6 +74,8 @@ class ThreadState:
         self.awaiting: Submission | None = None
         self.recording = 0
         self.observer: Observer | None = None
+        self.is_showing = False
+        """It reads values only to make text of them."""
 
     def count_scopes(self) -> None:
         _native.count_scopes(len(self.scopes), sum(scope.is_hidden for scope in self.scopes))
@@ -60,6 +87,20 @@ class _Local(threading.local):
 
 
 local = _Local()
+
+
+def tape() -> OperationTape | None:
+    observer = local.thread.observer
+    return observer and observer.tape()
+
+
+@contextlib.contextmanager
+def showing() -> Iterator[None]:
+    was_showing, local.thread.is_showing = local.thread.is_showing, True
+    try:
+        yield
+    finally:
+        local.thread.is_showing = was_showing
 
 
 class Held:

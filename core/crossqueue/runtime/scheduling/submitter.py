@@ -27,6 +27,7 @@ from crossqueue.runtime.commands.specialise import Packer
 from crossqueue.runtime.resources import foreign, native_queue
 from crossqueue.runtime.resources.device_context import DeviceContext
 from crossqueue.runtime.resources.native_queue import NativeQueue
+from crossqueue.runtime.resources.pool import watchers_of
 from crossqueue.runtime.scheduling import capture, ordering, scheduler, scopes
 from crossqueue.runtime.scheduling.event import Event, submissions_of
 from crossqueue.runtime.scheduling.snapshots import snapshot
@@ -59,6 +60,15 @@ def _after_fork() -> None:
     if _observed_threads:
         _observed_threads.clear()
         observe(scopes.local.thread.observer)
+
+
+def _tell_watchers(accesses: Sequence[Access]) -> None:
+    """A task's own work is part of the task, of which they were told."""
+    for view, mode in accesses:
+        if mode & Mode.WRITE and view._buffer is None and view._storage.watchers:
+            if all(scope.is_block for scope in scopes.local.thread.scopes):
+                for watcher in watchers_of(view._storage):
+                    watcher.written(view)
 
 
 class Submitter(QueueBase, Packer):
@@ -96,16 +106,27 @@ class Submitter(QueueBase, Packer):
         plan = command.lower(context)
         if self._recorder is not None:
             if (observer := scopes.local.thread.observer) is not None:
-                observer.before_command(self, plan, command.accesses)
-            return self._event(self._recorder(command, plan, after), plan)
+                observer.before_command(self, plan, command.accesses, command)
+            submission = self._recorder(command, plan, after)
+            if observer is not None and observer.tape():
+                observer.after_command(submission)
+            return self._event(submission, plan)
+        original = command
         if self._may_go_on_with_copies(plan, after):
             if copied := command.with_arrays(functools.partial(snapshot, context)):
                 command, plan = copied, copied.lower(context)
         plan.initialises = initialises
         plan.description = str(command) if trace.enabled else ""
-        return self._run(plan, command.accesses, after)
+        return self._run(plan, command.accesses, after, original)
 
-    def _run(self, plan: Plan, accesses: Sequence[Access], after: list[Submission]) -> Event:
+    def _run(
+        self,
+        plan: Plan,
+        accesses: Sequence[Access],
+        after: list[Submission],
+        command: Command | None = None,
+    ) -> Event:
+        """`command` is as it was given, though the plan may read copies of its arrays."""
         own = self._first
         own.check()
         if any(other is not own and other.capturing() for other in plan.producers):
@@ -113,10 +134,15 @@ class Submitter(QueueBase, Packer):
                 "an array's stream is being captured into a graph, and this queue is not that "
                 "stream: launch on crossqueue.queue_for(array)"
             )
-        if (observer := scopes.local.thread.observer) is not None:
-            observer.before_command(self, plan, accesses)
+        observer, given = scopes.local.thread.observer, command.accesses if command else accesses
+        _tell_watchers(given)
+        if observer is not None and observer.before_command(self, plan, given, command):
+            plan, accesses = Plan(plan.name), ()
         if own.capturing():
-            return self._event(capture.into_others_graph(self, own, plan, accesses, after), plan)
+            submission = capture.into_others_graph(self, own, plan, accesses, after)
+            if observer is not None and observer.tape():
+                observer.after_command(submission)
+            return self._event(submission, plan)
         submission = scheduler.submit(self, plan, after)
         if observer is not None:
             observer.after_command(submission)

@@ -1,0 +1,1 @@
+"""Reverse-mode automatic differentiation of range kernels, from high-level IR to high-level IR."""

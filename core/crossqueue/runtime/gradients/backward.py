@@ -1,0 +1,87 @@
+"""A gradient from a tape's entries: forwards for what depends on the sources, and then backwards."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crossqueue.runtime._native import View
+from crossqueue.runtime.api.queue import Queue
+from crossqueue.runtime.gradients.entries import Changed, Entry, Numbers, Read
+from crossqueue.runtime.gradients.memory import Allocator
+from crossqueue.runtime.gradients.places import Intervals, Place
+from crossqueue.runtime.gradients.shadows import Shadows
+
+
+class Source(NamedTuple):
+    place: Place
+    queue: Queue
+    start: int = 0
+    """It counts by its contents before the entry with this number."""
+
+
+class Seed(NamedTuple):
+    place: Place
+    queue: Queue
+    gradient: View
+
+
+def gradients(
+    entries: Sequence[Entry], allocator: Allocator, seeds: Sequence[Seed], sources: Sequence[Source]
+) -> list[View]:
+    starting: dict[int, list[int]] = defaultdict(list)
+    for number, source in enumerate(sources):
+        starting[source.start].append(number)
+    active: dict[int, Intervals] = defaultdict(Intervals)
+    wanted: list[Numbers] = []
+    for time, entry in enumerate(entries):
+        for place in (sources[number].place for number in starting.get(time, ())):
+            active[place.space].set(place.low, place.high, True)
+        wanted.append(_follow(entry, active))
+
+    used = (entry.places for entry in entries)
+    shadows = Shadows(allocator, itertools.chain((x.place for x in (*seeds, *sources)), *used))
+    for seed in seeds:
+        shadows.add(*seed)
+    results: dict[int, View] = {}
+
+    def read(time: int) -> None:
+        for number in (numbers := starting.get(time, [])):
+            place, queue, _ = sources[number]
+            is_last = time == 0 and not any(
+                place.meets(sources[n].place) for n in numbers if n > number
+            )
+            results[number] = shadows.read(place, queue, is_last=is_last)
+
+    read(len(entries))
+    has_begun = False
+    for time, entry in reversed(list(enumerate(entries))):
+        seeded = frozenset(
+            [number for number in entry.writes if shadows.is_live(entry.places[number])]
+        )
+        if wanted[time] and (seeded or (has_begun and isinstance(entry, Read))):
+            entry.reverse(wanted[time], seeded, shadows)
+        has_begun |= bool(seeded) and not isinstance(entry, Changed)
+        read(time)
+    return [results[number] for number in range(len(sources))]
+
+
+def _follow(entry: Entry, active: dict[int, Intervals]) -> Numbers:
+    """Give the entry's arrays that depend on a source, and note which do after it."""
+    places = entry.places
+    wanted = frozenset(
+        [
+            n
+            for n, x in enumerate(places)
+            if x.space in active and active[x.space].meets(x.low, x.high)
+        ]
+    )
+    if wanted:
+        for place in (places[number] for number in entry.covered):
+            if place.is_dense:
+                active[place.space].set(place.low, place.high, False)
+        for place in (places[number] for number in entry.reached(wanted)):
+            active[place.space].set(place.low, place.high, True)
+    return wanted
