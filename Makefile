@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PIP := python -m pip --quiet --disable-pip-version-check
 NATIVE := $(wildcard core/crossqueue/runtime/*.pyx core/crossqueue/runtime/native/* \
-	plugins/host/src/crossqueue_host/pool/*)
+	core/crossqueue/jax/*.pyx core/crossqueue/jax/*.pxi plugins/host/src/crossqueue_host/pool/*)
 PLUGINS := $(filter-out host,$(patsubst plugins/%/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml)))
 RIGS := $(patsubst tests/rigs/%/check,%,$(wildcard tests/rigs/*/check))
 REQUIRE ?= host,debug

@@ -1,4 +1,4 @@
-"""Builds the launch path. All else is declared in pyproject.toml."""
+"""Builds the launch path and XLA's handler. All else is declared in pyproject.toml."""
 
 import os
 import sys
@@ -49,8 +49,14 @@ launch_path = Extension(
     extra_compile_args=[*optimise, "-fno-plt", "-g0"],
 )
 
+xla_handler = Extension(
+    "crossqueue.jax._handler",
+    ["core/crossqueue/jax/_handler.pyx"],
+    extra_compile_args=[*optimise, "-g0"],
+)
+
 setup(
-    ext_modules=[launch_path],
+    ext_modules=[launch_path, xla_handler],
     cmdclass={"build_ext": CheckedBuild},
     include_package_data=False,
     options={"build_ext": {"cython_c_in_temp": True}},

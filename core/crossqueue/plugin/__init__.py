@@ -31,6 +31,7 @@ from crossqueue.plugin.drivers import (
     PlatformDriver,
     ProgramDriver,
     QueueDriver,
+    Relocation,
     Resource,
     check_local_bytes,
 )
@@ -72,6 +73,7 @@ __all__ = [
     "PlatformDriver",
     "ProgramDriver",
     "QueueDriver",
+    "Relocation",
     "Resource",
     "Resources",
     "Target",

@@ -371,6 +371,21 @@ class ProgramDriver(Resource):
         raise KeyError(name)
 
 
+class Relocation(NamedTuple):
+    """A part of what `KernelDriver.derive` gives that holds an array's address.
+
+    slot: where the array's address is among the launch's slots.
+    offset, size: of the part, in bytes. It has at most 256.
+    move: the address of `int (void *part, void *address)`, which puts another address in a copy of
+        the part that is aligned to 256 bytes. It gives 0 for success, and never touches Python.
+    """
+
+    slot: int
+    offset: int
+    size: int
+    move: int
+
+
 class KernelDriver(Resource):
     """A function of a loaded module.
 
@@ -393,6 +408,13 @@ class KernelDriver(Resource):
         Only a queue with `NativeCalls` asks, and only where `Code.derived` is set.
         """
         return b""
+
+    def relocations(self) -> Sequence[Relocation]:
+        """List the addresses within what `derive` gives, for launches that run with no Python."""
+        raise UnsupportedError(
+            f"kernel {self.name} has derived arguments, which take Python at each launch, since "
+            "its backend has no `KernelDriver.relocations`: launch it on a queue"
+        )
 
     def allow_local_bytes(self, nbytes: int) -> None:
         """Get ready for launches with this `Launch.local_bytes`, or raise if it cannot be had."""

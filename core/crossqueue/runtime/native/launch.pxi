@@ -136,6 +136,14 @@ cdef class Specialisation:
             return None
         return self.derive(PyBytes_FromStringAndSize(<char *>slots, 8 * count))
 
+    def shape_for(self, tuple size):
+        """Give the grid, the block and all the threads for a range, or None if nothing is to run."""
+        cdef Packed packed
+        cdef Shape shape
+        packed.size[0] = packed.size[1] = packed.size[2] = 0
+        take_extents(&packed, size)
+        return (shape.grid, shape.block, shape.threads) if self.find_shape(&packed, &shape) else None
+
     cdef inline bint find_shape(self, Packed *packed, Shape *shape) noexcept:
         if memcmp(self.last_size, packed.size, sizeof(self.last_size)) != 0:
             self.last_runs = self.share_out(packed, &self.last_shape)

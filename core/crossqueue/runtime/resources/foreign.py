@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -52,6 +53,10 @@ def is_masked(array: object) -> bool:
     return any(cls.__name__ == "MaskedArray" for cls in type(array).__mro__)
 
 
+def _is_tracer(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+
+
 def view_of(value: Any, native: NativeQueue | None) -> View:
     """See an array without copying it.
 
@@ -72,6 +77,11 @@ def view_of(value: Any, native: NativeQueue | None) -> View:
         if native is not None and not native.context.pageable:
             _native.note_if_pinned(view, value)
         return view
+    if _is_tracer(value):
+        raise ArgumentError(
+            f"{value.aval.str_short()} is a JAX tracer ({type(value).__name__}), which has no "
+            "memory while jit, grad or vmap traces the function: use crossqueue.jax.launch there"
+        )
     if hasattr(value, "__dlpack__") and not isinstance(value, type):
         return _view_by_dlpack(value, native)
     interface = None if native is None else _interface(value, native.context)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from cuda.bindings import driver
 
-from crossqueue.plugin import Code, KernelDriver
+from crossqueue.plugin import Code, KernelDriver, Relocation
 from crossqueue.plugin.streams import StreamContext, StreamKernel
-from crossqueue_cuda.api import call, parameter_place
+from crossqueue_cuda.api import _address, call, parameter_place
 from crossqueue_cuda.program import parameter_kinds
 
 MAX_RANK = 5
@@ -56,12 +56,20 @@ class MappedKernel(StreamKernel):
                 parameter_place(kernel.handle, n) for n in range(count - len(maps) - 1, count)
             ]
         padding = bytes(places[1][0] - sum(places[0]))
+        self._maps, self._start = maps, len(padding)
         self._derive: Callable[[bytes], bytes] = functools.lru_cache(_REMEMBERED)(
             functools.partial(_encode_all, context, maps, padding)
         )
 
     def derive(self, slots: bytes) -> bytes:
         return self._derive(slots)
+
+    def relocations(self) -> Sequence[Relocation]:
+        move = _address("cuTensorMapReplaceAddress")
+        return [
+            Relocation(each.slot, self._start + number * _MAP_BYTES, _MAP_BYTES, move)
+            for number, each in enumerate(self._maps)
+        ]
 
 
 def _encode_all(
