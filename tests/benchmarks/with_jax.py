@@ -66,14 +66,14 @@ def in_a_row(function):
     def steps(x, y):
         results = [x]
         for _ in range(10):
-            results.append(jax.lax.optimization_barrier(function(y, results[-1])))
+            results.append(jax.lax.optimization_barrier(function(results[-1], y)))
         return results[1:]
 
     return steps
 
 
 def scanned(function):
-    return lambda x, y: jax.lax.fori_loop(0, STEPS, lambda _, x: function(y, x), x)
+    return lambda x, y: jax.lax.fori_loop(0, STEPS, lambda _, x: function(x, y), x)
 
 
 def pulled_back(function):
@@ -85,7 +85,7 @@ def pulled_back(function):
 
 
 def noise(*shape):
-    return tuple(jnp.asarray(np.random.default_rng(0).uniform(0.5, 1.2, (2, *shape)), "float32"))
+    return tuple(jnp.asarray(np.random.default_rng(0).uniform(1, 1.2, (2, *shape)), "float32"))
 
 
 def shuffled(count):
@@ -119,7 +119,7 @@ def seconds_for(function, arguments, calls):
 def race(functions, arguments):
     ours, theirs = (jax.tree.leaves(function(*arguments)) for function in functions)
     for one, other in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(one, other, 1e-3, 1e-30)
+        np.testing.assert_allclose(one, other, 1e-3)
     calls = 1 + int(ROUND_SECONDS / seconds_for(functions[0], arguments, 3))
     return [[seconds_for(each, arguments, calls) for each in functions] for _ in range(ROUNDS)]
 

@@ -280,12 +280,34 @@ def test_a_rule_of_ones_own():
         agree(jax.vmap(function, (0, None)), lambda a, b: jnp.exp(0.1 * a @ b), a, b)
 
 
+def test_a_rule_gets_what_a_tape_would_give_it(queue):
+    @xq.kernel
+    def norm(i, total, x, *, gain):
+        total.combine(gain * x[i] ** 2)
+
+    @norm.adjoint
+    def _(total, x, seed, *, gain):  # It is not the true one.
+        return None, gain * seed * total + x
+
+    def function(x):
+        return launch(2, norm, xq.Reduction(Output((), "float32"), "sum"), gain=3.0, x=x)
+
+    x, total = queue.array(np.float32([1, 2])), queue.zeros((), "float32")
+    with xq.Tape() as tape:
+        queue.parallel_for(2, norm, xq.Reduction(total, "sum"), gain=3.0, x=x)
+    (expected,) = tape.gradient(total, [x])
+    assert jax.grad(function)(jnp.array([1.0, 2.0])).tolist() == expected.tolist() == [46, 47]
+
+
 @pytest.mark.parametrize(
     ("gradients", "message"),
     [
-        (lambda c: (None, None), "for each of the 3 in the launch's arguments"),
-        (lambda c: (None, c, None), "for each of the 2 in argument 'pair'"),
-        (lambda c: (None, (c, None), None), r"gave the shape \(5, 3\) for argument 'pair'"),
+        (lambda c: (None, None), "must return 3 gradients"),
+        (lambda c: (None, c, None), "must return 2 gradients"),
+        (
+            lambda c: (None, (c, None), None),
+            r"float32\[5, 3\] as the gradient of .* argument 'pair'",
+        ),
     ],
 )
 def test_a_rule_that_does_not_fit(gradients, message):

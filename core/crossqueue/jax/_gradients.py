@@ -21,9 +21,10 @@ from crossqueue.jax._rules import by_rule, is_inexact
 from crossqueue.jax._steps import Step
 from crossqueue.jax._tracing import Traced
 from crossqueue.language.launching import Reduction
+from crossqueue.runtime.gradients.rules import UsersRule
 
 
-def differentiable(traced: Traced) -> Any:
+def differentiable(traced: Traced, rule: UsersRule | None) -> Any:
     """Give a launch as a function of its inputs. Arrays go by their numbers in `traced.types`."""
 
     def forward(*primals: Any) -> tuple[Any, Any]:
@@ -32,7 +33,7 @@ def differentiable(traced: Traced) -> Any:
         # A dict's keys are static, and so can carry what is wanted to the backward pass.
         pairs = zip(traced.inputs, primals, strict=True)
         wanted = {n: None for n, each in pairs if each.perturbed and is_inexact(each.value)}
-        return results, (wanted, inputs, results if traced.kernel.rule else _witness(results))
+        return results, (wanted, inputs, results if rule else _witness(results))
 
     def backward(residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
         wanted, inputs, results = residuals
@@ -44,8 +45,8 @@ def differentiable(traced: Traced) -> Any:
         }
         if not (wanted and seeds):
             found = {}
-        elif traced.kernel.rule:
-            found = by_rule(traced, wanted, inputs, results, seeds)
+        elif rule:
+            found = by_rule(rule, traced, wanted, [*inputs, *results], seeds)
         else:
             run = reverse_pass(tuple(wanted), tuple(seeds))
             found = dict(zip(wanted, run(results, *inputs, *seeds.values()), strict=True))

@@ -14,7 +14,7 @@ from crossqueue.errors import ArgumentError, one_of_type
 from crossqueue.jax._gradients import differentiable
 from crossqueue.jax._packing import JaxArray, Packed
 from crossqueue.jax._primitive import varying_axes
-from crossqueue.jax._rules import snapshot
+from crossqueue.jax._rules import rule_of
 from crossqueue.jax._scalars import Scalars
 from crossqueue.jax._tracing import Call, Traced
 from crossqueue.language.kernel import Launchable
@@ -122,8 +122,8 @@ def _run(call: Call, packed: Packed, inputs: list[Any]) -> Any:
         packed = packed._replace(slots=[word * (n not in changing) for n, word in enumerate(slots)])
     key = kind, changing, tuple(packed.slots)
     if (found := _launches.get(key)) is None or found[0].changed_globals():
-        traced = Traced(snapshot(call) if kernel.rule else call, packed, changing)
-        found = _keep(_launches, key, (traced, differentiable(traced)))
+        traced, rule = Traced(call, packed, changing), rule_of(call, packed.signature().ndim > 0)
+        found = _keep(_launches, key, (traced, differentiable(traced, rule)))
     traced, function = found
     traced.check_limits(slots)
     return function(*_varying_alike(inputs)) if is_traced else traced.run(*inputs)

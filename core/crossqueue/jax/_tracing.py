@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from crossqueue.compiler.autodiff.derivative import Derivative, _look_up
-from crossqueue.compiler.compiled import Guard, Limit
+from crossqueue.compiler.autodiff.derivative import Derivative
+from crossqueue.compiler.compiled import Guard, Limit, look_up
 from crossqueue.compiler.pipeline import translate
 from crossqueue.errors import ArgumentError, ArgumentOverflowError, CompileError, GradientError
 from crossqueue.jax._calls import Launch
@@ -59,7 +59,7 @@ class Traced:
         return f"{self.kernel.source.filename}:{self.kernel.source.first_line}"
 
     def changed_globals(self) -> list[str]:
-        return [guard.name for guard in self._guards if _look_up(guard) is not guard.value]
+        return [name for holder, name, value in self._guards if look_up(holder, name) is not value]
 
     def _require_unchanged(self) -> None:
         if names := self.changed_globals():
