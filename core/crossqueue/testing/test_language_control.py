@@ -459,6 +459,21 @@ def test_a_branch_for_another_target_is_dropped_before_it_is_typed(queue):
     assert side() == 1
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int64"])
+def test_a_load_in_a_branch_is_not_moved_past_a_store(queue, dtype):
+    @xq.kernel
+    def swap(i, x, skips, turns):
+        carried = x.dtype.type(-1)
+        for _ in range(turns):
+            if skips[i]:
+                x[i] += 1
+            else:
+                x[i], carried = carried, x[i]
+
+    x, skips = np.arange(37).astype(dtype), np.arange(37) % 5 == 0
+    np.testing.assert_array_equal(run(queue, 37, swap, x, skips, 2)[0], x + 2 * skips)
+
+
 @pytest.mark.backend("host", "cuda", "hip")
 def test_a_targets_own_functions(queue):
     @xq.kernel

@@ -241,7 +241,8 @@ class _Access:
             symbol = f"llvm.masked.load.{overload(type, count)}.p0"
             zeros = constant(type, 0, count)
             name = out.call(zeros.llvm_type, symbol, f"ptr {pointer}", touched, zeros)
-            return Value(type, name, count)
+            # LLVM would merge the load into a later blend with its mask, even past a store.
+            return out.freeze(Value(type, name, count))
 
         if touched is None:
             run = whole()
