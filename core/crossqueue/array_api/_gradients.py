@@ -157,7 +157,7 @@ def _of_multiplied(a: Array, b: Array) -> Rule:
 
 @kernel(unchecked=True)
 def _undo_products(index: Any, out: Any, x: Any, seed: Any) -> None:
-    """Multiply the product of all before each element by what it adds to those after. No division."""
+    """Multiply the product of all before each element by what it adds to those after it."""
     outer, inner = index
     total = product = x.dtype.type(0)
     for k in range(x.shape[1] - 1, -1, -1):
@@ -181,7 +181,8 @@ def _of_cumulative(
             return flip(cumulative_sum(flip(seed, axis=at), axis=at), axis=at)
         lines = around(shape, at)
         x, seed = (packed(converted(each, working_dtype(seed.dtype)), lines) for each in (x, seed))
-        launch(x.queue, lines[::2], _undo_products, out := x.queue.empty(lines, x.dtype), x, seed)
+        out: Array = x.queue.empty(lines, x.dtype)
+        launch(x.queue, lines[::2], _undo_products, out, x, seed)
         return out
 
     saved = () if combine is np.add else (0,)

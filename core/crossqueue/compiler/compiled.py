@@ -30,6 +30,16 @@ class Guard(NamedTuple):
     value: object
 
 
+def look_up(holder: object, name: str) -> object:
+    """Do what the launch path does for a guard."""
+    if isinstance(holder, dict):
+        return holder.get(name, MISSING)
+    try:
+        return getattr(holder, name, MISSING)
+    except ValueError:  # A closure's cell may have been emptied.
+        return MISSING
+
+
 class Limit(NamedTuple):
     """The values that a Python int argument may have, since it is used as a narrower type."""
 

@@ -192,7 +192,7 @@ def ldexp(x: Any, n: Any) -> Any:
 
 @frexp.adjoint
 def _frexp_adjoint(x: Any, seed: Any) -> Any:
-    return ldexp(seed[0], -seed[1])
+    return ldexp(seed[0], -frexp(x)[1])
 
 
 @ldexp.adjoint

@@ -256,7 +256,7 @@ class Storage:
     block: PoolBlock | None
     readonly: bool
     synchronous: bool
-    tensor: object
+    tensor: Any
     checked_in: int
     device: tuple[int, int] | None
     stream: int | None
@@ -265,6 +265,7 @@ class Storage:
     deferred: Any
     promised_bytes: int
     exports: int
+    made_at: int
     watchers: list[Callable[[], Any]] | None
     def __init__(
         self,

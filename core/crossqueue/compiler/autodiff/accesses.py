@@ -100,8 +100,10 @@ class Accesses:
         self._out.emit(stmt)
         if (var := assigned(stmt)) is None or var.type not in LIMITS:
             return
-        is_known = isinstance(stmt, ir.Assign | ir.Index)
-        form = self._form(stmt.value) if is_known else self._indices.unknown()  # type: ignore[union-attr]
+        if isinstance(stmt, ir.Assign | ir.Index):
+            form = self._form(stmt.value)
+        else:
+            form = self._indices.unknown()
         if isinstance(stmt, ir.Index):
             if stmt.wraps:
                 form = self._indices.remainder(form, self._form(stmt.extent), is_index=True)

@@ -8,6 +8,7 @@ about n log n steps. Where a stack is too short it takes longer, and is still ri
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.autodiff.replay import State, repeat
@@ -49,9 +50,9 @@ class Checkpoints:
         """Give the state before a turn, which is the one before the last that was asked for."""
         out, top = self._out, self._top
 
-        def step(op: str, left: ir.Expr, right: ir.Expr | int) -> ir.Expr:
+        def step(op: Any, left: ir.Expr, right: ir.Expr | int) -> ir.Expr:
             right = ir.Const(I64, right) if isinstance(right, int) else right
-            return out.hold(ir.Binary(I64, op, left, right))  # type: ignore[arg-type]
+            return out.hold(ir.Binary(I64, op, left, right))
 
         is_past = ir.Compare("gt", self._peek(self._turns), turn)
         out.emit(ir.Assign(top, step("sub", top, ir.Cast(I64, is_past))))

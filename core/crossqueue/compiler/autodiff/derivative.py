@@ -1,13 +1,12 @@
 """The reverse pass of one launch, as data: some more launches, and what they take.
 
 Each array has a *shadow* of the same shape and strides, which holds its gradient. A reverse pass
-finds in the shadows the gradients by the contents after the launch, and leaves those by the contents
-before it. Arguments go by their numbers among the launch's arrays and reductions.
+finds in the shadows the gradients by the contents after the launch, and leaves those by the
+contents before it. Arguments go by their numbers among the launch's arrays and reductions.
 """
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from crossqueue.compiler import ir
 from crossqueue.compiler.autodiff import logs, strategy
 from crossqueue.compiler.autodiff.accesses import Access
 from crossqueue.compiler.autodiff.activity import Obstacle, obstacle_among
-from crossqueue.compiler.autodiff.adjoints import Adjoint
+from crossqueue.compiler.autodiff.adjoints import Adjoint, additions
 from crossqueue.compiler.autodiff.arguments import arguments_of, sharing_of
 from crossqueue.compiler.autodiff.collisions import footprint
 from crossqueue.compiler.autodiff.indices import Launch
@@ -27,7 +26,7 @@ from crossqueue.compiler.autodiff.model import Model
 from crossqueue.compiler.autodiff.rules import adjoint_type
 from crossqueue.compiler.autodiff.strategy import Request, Strategy
 from crossqueue.compiler.built import BuiltKernel
-from crossqueue.compiler.compiled import MISSING, Guard
+from crossqueue.compiler.compiled import look_up
 from crossqueue.compiler.signature import Signature
 from crossqueue.compiler.target import Target
 from crossqueue.dtypes import DType, as_dtype
@@ -73,14 +72,14 @@ class Reverse(NamedTuple):
     """The shadows that are left as they were, and are to be taken for zeros."""
     scratch: tuple[tuple[int, ...], ...]
     """Each set of copies must overlap as its arguments do. Every pass needs them afresh."""
-    count: Pass | None
+    counting: Pass | None
     """If there is one it comes first, and leaves the length of the "log" in the "total"."""
 
 
 class _Code(NamedTuple):
     templates: list[Template]
     logged: set[Access]
-    count: Template | None
+    counting: Template | None
 
 
 class _Shared:
@@ -105,14 +104,6 @@ def _kept(cache: dict[Any, _T], key: Hashable, value: _T) -> _T:
         cache.clear()
     cache[key] = value
     return value
-
-
-def _look_up(guard: Guard) -> object:
-    if isinstance(guard.holder, dict):
-        return guard.holder.get(guard.name, MISSING)
-    with contextlib.suppress(ValueError):  # A closure's cell may have been emptied.
-        return getattr(guard.holder, guard.name, MISSING)
-    return MISSING
 
 
 class Derivative:
@@ -146,11 +137,13 @@ class Derivative:
 
     def _adopt(self, shared: _Shared, slots: Sequence[int]) -> bool:
         made = shared.model.translation
-        if any(_look_up(guard) is not guard.value for guard in made.guards):
+        if any(look_up(guard.holder, guard.name) is not guard.value for guard in made.guards):
             return False
         if not all(low <= slots[slot] <= high for slot, low, high in made.lengths):
             return False
-        hidden = made.hidden.slots(list(map(_look_up, made.hidden.sources))) if made.hidden else ()
+        hidden = (
+            made.hidden.slots([look_up(*x[:2]) for x in made.hidden.sources]) if made.hidden else ()
+        )
         if hidden is not None:
             self._set_up(shared, slots, hidden)
         return hidden is not None
@@ -218,7 +211,7 @@ class Derivative:
         return found
 
     def arguments(self, launch: Pass) -> list[Operand | int]:
-        return [self._words[x.of] if type(x) is Word else x for x in launch.operands]  # type: ignore[index, misc]
+        return [self._words[x.of] if isinstance(x, Word) else x for x in launch.operands]
 
     def _refusal(self, obstacle: Obstacle) -> GradientError:
         kernel = self._model.kernel
@@ -250,7 +243,7 @@ class Derivative:
             if strict and not all(each.is_load for each in missing):
                 raise self._refusal(_ORDER)
             logged |= missing
-        templates += adjoint.additions()
+        templates += additions(model, chosen, adjoint.sums)
         if not logged:
             return _Code(templates, logged, None)
         (log, missing), (count, _) = (
@@ -283,7 +276,7 @@ class Derivative:
             turns = -1
         evaluation = _Evaluation(model, launch, chosen, turns)
         passes = tuple(map(evaluation.of, code.templates)) if items else ()
-        count = evaluation.of(code.count) if items and code.count and turns < 0 else None
+        count = evaluation.of(code.counting) if items and code.counting and turns < 0 else None
         operands = {
             x for each in (*passes, count) if each for x in each.operands if type(x) is Operand
         }
@@ -327,17 +320,16 @@ class _Evaluation:
         return Pass(template.kernel, tuple(size) or None, tuple(operands))
 
     def _number(self, word: Word) -> int:
-        of: Any = word.of
         match word.kind:
             case "slot":
-                return self._launch.words[of]
+                return self._launch.words[int(word.of)]
             case "polynomial":
-                return self._launch.number(of)
+                return self._launch.number(word.of)
             case "grid":
-                return self._grid[of]
+                return self._grid[int(word.of)]
             case "turns":
                 return self._turns
-        number, type = of
+        number, type = int(word.of[0]), ir.Type(word.of[1])
         low, high = (
             8 * end // type.bits for end in self._model.arguments[number].span(self._launch.words)
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from crossqueue.compiler import ir
@@ -143,6 +143,10 @@ class Indices:
         return self._numbers[name]
 
 
+def _with(expr: ir.Expr, given: Iterator[ir.Expr]) -> ir.Expr:
+    return with_operands(expr, lambda _: next(given))
+
+
 class Launch:
     """Evaluates the polynomials for one launch's slots."""
 
@@ -166,10 +170,11 @@ class Launch:
             if isinstance(form, ir.Slot):
                 made: ir.Expr = wrapped(form.type, self.words[form.index])
             else:
-                given = iter([self.number(part) for part in parts])
-                made = fold(
-                    self._folder, with_operands(form, lambda x: wrapped(x.type, next(given)))
+                given = (
+                    wrapped(x.type, self.number(p))
+                    for x, p in zip(operands(form), parts, strict=True)
                 )
+                made = fold(self._folder, _with(form, given))
             self._values[number] = self._folder.bounds(made)[0]
         return self._values[unknown]
 

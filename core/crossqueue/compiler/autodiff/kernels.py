@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.autodiff.model import Model, rebound
@@ -30,7 +30,7 @@ class Operand(NamedTuple):
     """
 
     role: Literal["value", "shadow", "scratch", "temporary", "sum"]
-    name: Hashable
+    name: Any
     """The argument's number, or the temporary's name."""
 
 
@@ -38,7 +38,7 @@ class Word(NamedTuple):
     """A number that it takes: a slot of the launch, or something that is worked out from those."""
 
     kind: Literal["slot", "polynomial", "grid", "first", "length", "turns"]
-    of: Hashable = None
+    of: Any = None
 
 
 class Template(NamedTuple):
@@ -91,20 +91,15 @@ class Writer:
         """Give the kernel of some statements, with only the arguments that they use."""
         nodes = [*walk(body), *parts_of(body)]
         memories = list(dict.fromkeys(memory for node in nodes for memory in touched(node)))
-        private = sum(m.count * m.type.bits // 8 for m in memories if m.space == "private")
-        if private > MAX_PRIVATE_BYTES:
-            raise DeviceLimitError(
-                f"the reverse pass of {self.model.kernel!r} keeps {private} bytes for a work-item, "
-                f"which has {MAX_PRIVATE_BYTES}: carry less round its loops, or give it an adjoint"
-            )
         arrays = dict.fromkeys(self.operands[m] for m in memories if m.space == "global")
         indices = dict.fromkeys(node.index for node in nodes if type(node) is ir.Slot)
-        layouts = {}  # An array's own slots serve for its argument's shape and strides.
+        # An array's own slots serve for its argument's shape and strides.
+        layouts: dict[int, tuple[Operand | Word, int]] = {}
         for operand in arrays:
             if isinstance(operand.name, int) and (array := self.model.arguments[operand.name]).type:
                 layouts |= {array.slot + n: (operand, n) for n in range(1, 1 + 2 * array.ndim)}
         words = [self._words[index] for index in indices if index not in layouts]
-        operands = (*arrays, *self.sums.values(), *words)
+        operands: tuple[Operand | Word, ...] = (*arrays, *self.sums.values(), *words)
         places = {index: layouts.get(index, (self._words[index], 0)) for index in indices}
         build = functools.partial(self._function, symbol(name), body, memories, operands, places)
         names = ["index"] * bool(self._size) + [f"operand {n}" for n in range(len(operands))]
@@ -120,14 +115,22 @@ class Writer:
         signature: Signature,
         target: Target,
     ) -> ir.Function:
+        private = sum(m.count * m.type.bits // 8 for m in memories if m.space == "private")
+        if private > MAX_PRIVATE_BYTES:
+            raise DeviceLimitError(
+                f"the reverse pass of {self.model.kernel!r} keeps {private} bytes for a work-item, "
+                f"which has {MAX_PRIVATE_BYTES}: carry less round its loops, or give it an adjoint"
+            )
         slots, types, count = {}, {}, signature.ndim
         for operand, type in zip(operands, signature.arguments, strict=True):
             slots[operand], types[operand] = count, type
             count += slot_count(type)
         bound = {memory: memory for memory in memories}
         for memory in memories:
-            if isinstance(type := types.get(self.operands.get(memory)), ArrayType):  # type: ignore[arg-type]
-                slot, align = slots[self.operands[memory]], 16 * type.aligned
+            if memory.space == "global":
+                slot, type = slots[self.operands[memory]], types[self.operands[memory]]
+                assert isinstance(type, ArrayType)
+                align = 16 * type.aligned
                 bound[memory] = replace(memory, slot=slot, align=align, overlaps=type.overlaps)
         reductions = {old: replace(old, slot=slots[operand]) for old, operand in self.sums.items()}
         made = rebound(body, bound.__getitem__, lambda n: slots[places[n][0]] + places[n][1])

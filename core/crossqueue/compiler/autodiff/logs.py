@@ -1,14 +1,15 @@
 """What a replay loads. A reverse pass writes no argument, so it cannot see an item's own stores.
 
-Where it needs such a value, an earlier launch runs the kernel over copies, and logs what those loads
-give. Each work-item has a run of the log: of the greatest length that it can need, where the slots
-tell that, and otherwise of what a launch before that one has counted.
+Where it needs such a value, an earlier launch runs the kernel over copies, and logs what those
+loads give. Each work-item has a run of the log: of the greatest length that it can need, where the
+slots tell that, and otherwise of what a launch before that one has counted.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
 from dataclasses import replace
+from typing import Literal
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.autodiff.accesses import CURSOR, Access
@@ -98,10 +99,10 @@ class Loads:
                 return access is not None
         return True
 
-    def _as(self, role: str, memory: ir.Memory) -> ir.Memory:
+    def _as(self, role: Literal["value", "scratch"], memory: ir.Memory) -> ir.Memory:
         if memory.space != "global":
             return memory
-        operand = Operand(role, self._writer.model.numbers[memory.slot])  # type: ignore[arg-type]
+        operand = Operand(role, self._writer.model.numbers[memory.slot])
         return self._writer.memory(operand, memory.type)
 
 
@@ -141,7 +142,7 @@ class _Recording(Loads):
 def recording(
     model: Model, logged: Collection[Access], *, counts: bool
 ) -> tuple[Template, set[Access]]:
-    """Give the launch that fills the log or counts for it, and the atomics whose results it needs."""
+    """Give the launch that fills the log or counts for it, and the atomics that it depends on."""
     writer = Writer(model, [Word("slot", dim) for dim in range(model.function.ndim)])
     primal = _Recording(writer, logged, counts)
     values = {} if counts else primal.first_values(writer.ids)

@@ -59,7 +59,7 @@ class Model:
 
     def _normalised(self, out: IrBuilder, body: list[ir.Stmt]) -> list[ir.Stmt]:
         """Arguments that are the very same view become one."""
-        slots = {}
+        slots: dict[int, int] = {}
         for array, twin in zip(self.arguments, self.sharing.twins, strict=True):
             first = self.arguments[twin].slot
             slots |= {array.slot + n: first + n for n in range(1 + 2 * array.ndim)}

@@ -7,7 +7,6 @@ stencil's offsets are constants.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 
 from crossqueue.compiler import ir
@@ -81,8 +80,10 @@ class _Normaliser:
         return made, left
 
     def _any(self, labels: Iterable[str]) -> ir.Expr:
-        flags: list[ir.Expr] = [_flag(label) for label in sorted(labels)]
-        return functools.reduce(functools.partial(self._out.binary, "or"), flags, NO)
+        found: ir.Expr = NO
+        for label in sorted(labels):
+            found = self._out.binary("or", found, _flag(label))
+        return found
 
     def _statement(self, stmt: ir.Stmt, depth: int) -> set[str]:
         out = self._out

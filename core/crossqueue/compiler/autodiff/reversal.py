@@ -4,26 +4,16 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Collection, Hashable, Mapping
-from typing import Protocol
 
 from crossqueue.compiler import ir
 from crossqueue.compiler.autodiff.checkpoints import Checkpoints
 from crossqueue.compiler.autodiff.normal_form import turn_of
 from crossqueue.compiler.autodiff.replay import Replay, State, Step, branch, repeat
 from crossqueue.compiler.autodiff.rules import adjoint_type, is_flat, pulled_back
+from crossqueue.compiler.autodiff.shadows import Shadows
 from crossqueue.compiler.builder import ATOMS, I64, NO, ONE, zero
 from crossqueue.compiler.frontend.adjoints import Rule
 from crossqueue.compiler.traversal import expressions, operands, walk
-
-
-class Shadows(Protocol):
-    """Says what becomes of the adjoints of what is in memory."""
-
-    def add(self, stmt: ir.Stmt, offset: ir.Expr, adjoint: ir.Expr) -> None:
-        """Take the adjoint of a load's value."""
-
-    def take(self, stmt: ir.Stmt, made: ir.Stmt) -> ir.Expr | None:
-        """Give the adjoint of the value that a statement wrote."""
 
 
 class Reversal:

@@ -69,6 +69,10 @@ class Strategy(NamedTuple):
     spent: frozenset[int]
 
 
+def own_instance(model: Model) -> Instance:
+    return tuple(Shift(dim, frozenset(), None) for dim in range(model.function.ndim))
+
+
 def covered(model: Model, launch: Launch) -> frozenset[int]:
     """Give the arguments of which every element is overwritten."""
     found = {n for n, each in enumerate(model.arguments) if each.type is None}
@@ -215,7 +219,7 @@ class _Planner:
             self._is_pure and 0 < len(instances) * model.statements <= _MAX_GATHERED_STATEMENTS
         )
         if not is_apart:
-            instances = {tuple(Shift(dim, frozenset(), None) for dim in range(len(launch.size)))}
+            instances = {own_instance(model)}
         gathered = []
         for number, own in stencils.items():
             array, dims = model.arguments[number], self._dims(next(iter(own)))

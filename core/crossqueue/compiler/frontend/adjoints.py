@@ -62,6 +62,21 @@ class RuledHelpers:
             unit.guard(helper, "rule", helper.rule)
         if helper.rule is None or self._is_in_rule:
             return statements.inline(unit, helper, arguments, keywords, scope)
+        self._is_in_rule = True
+        try:
+            return self._ruled(unit, helper, helper.rule, arguments, keywords, scope)
+        finally:
+            self._is_in_rule = False
+
+    def _ruled(
+        self,
+        unit: Unit,
+        helper: Func,
+        rule: Func,
+        arguments: list[Value],
+        keywords: Variables,
+        scope: Scope,
+    ) -> Value:
         copies = {id(each): _copied(unit, each) for each in (*arguments, *keywords.values())}
         result = _copied(unit, statements.inline(unit, helper, arguments, keywords, scope))
         bound = parameters.bind(
@@ -75,17 +90,11 @@ class RuledHelpers:
         given += [copies[id(each)] for each in arguments[code.co_argcount :]]
         named = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
         seed, passed = (_with_floats(result, lambda x: unit.variable(x.type)) for _ in range(2))
-        self._is_in_rule, first = True, len(unit.memories)
-        try:
-            with unit.inside([]) as body:
-                options = {name: bound[name] for name in named}
-                made = statements.inline(
-                    unit, helper.rule, [*given, seed], options, scope.child("rule")
-                )
-                wanted = given[0] if len(given) == 1 else Tuple(tuple(given))
-                gradients = tuple(_matched(unit, helper, wanted, made))
-        finally:
-            self._is_in_rule = False
+        first, options = len(unit.memories), {name: bound[name] for name in named}
+        with unit.inside([]) as body:
+            made = statements.inline(unit, rule, [*given, seed], options, scope.child("rule"))
+            wanted = given[0] if len(given) == 1 else Tuple(tuple(given))
+            gradients = tuple(_matched(unit, helper, wanted, made))
         _require_pure(helper, body, unit.memories[first:])
         seeds, outputs = (
             [x for x in _floats(each) if isinstance(x, ir.Var)] for each in (seed, passed)
@@ -164,7 +173,8 @@ def _matched(unit: Unit, helper: Func, value: Value, gradient: Value) -> Iterato
             yield from _matched(unit, helper, *pair)
     else:
         raise Refusal(
-            f"the adjoint of {helper.name} gives {describe(gradient)} as the gradient of {describe(value)}",
+            f"the adjoint of {helper.name} gives {describe(gradient)} as the gradient of "
+            f"{describe(value)}",
             "have it return one gradient like each argument, or None where there is none. An array "
             "that is too large to be a value has none: pass its elements",
         )
@@ -176,7 +186,7 @@ def _require_pure(helper: Func, body: list[ir.Stmt], own: list[ir.Memory]) -> No
         others = [*touched(stmt), *(memory for memory in loads if memory.space == "private")]
         if isinstance(stmt, ir.Combine) or any(memory not in own for memory in others):
             raise Refusal(
-                f"the adjoint of {helper.name} writes an array, or reads a private one, that it did "
-                "not make",
+                f"the adjoint of {helper.name} writes an array, or reads a private one, that it "
+                "did not make",
                 "have it only compute the gradients, and return them",
             )

@@ -113,6 +113,10 @@ class Tuner:
         fixed = {name: args[at] for name, at in self._positions.items() if at < len(args)}
         return fixed | {name: keywords[name] for name in self._choices if name in keywords}
 
+    def first_choice(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Choice:
+        fixed = self.fixed_by(args, keywords)
+        return {name: values[0] for name, values in self._choices.items() if name not in fixed}
+
     def call(
         self,
         args: tuple[Any, ...],

@@ -13,7 +13,7 @@ from crossqueue import forks
 from crossqueue.errors import ArgumentError
 from crossqueue.language.composites import dataclass_fields
 from crossqueue.language.kernel import Func, Launchable
-from crossqueue.runtime._native import Marked, View
+from crossqueue.runtime._native import Marked, View, completions, is_rehearsing
 from crossqueue.runtime.api.array import Array
 from crossqueue.runtime.api.platform import Device
 from crossqueue.runtime.api.queue import Queue
@@ -70,6 +70,8 @@ def autotune(
 
         @functools.wraps(function)
         def tuned(*args: Any, **keywords: Any) -> _T:
+            if completions.rehearsals and is_rehearsing():  # Nothing runs, so any choice serves.
+                return function(*args, **keywords, **tuner.first_choice(args, keywords))
             # Exact shapes are the quickest to read. A miss finds the tuning for their magnitudes.
             facts: list[Hashable] = []
             for each in args:

@@ -1,4 +1,4 @@
-"""A gradient from a tape's entries: forwards for what depends on the sources, and then backwards."""
+"""A gradient from a tape: forwards for what depends on the sources, and then backwards."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ def gradients(
             active[place.space].set(place.low, place.high, True)
         wanted.append(_follow(entry, active))
 
-    used = (entry.places for entry in entries)
-    shadows = Shadows(allocator, itertools.chain((x.place for x in (*seeds, *sources)), *used))
+    ends = [seed.place for seed in seeds] + [source.place for source in sources]
+    shadows = Shadows(allocator, itertools.chain(ends, *(entry.places for entry in entries)))
     for seed in seeds:
         shadows.add(*seed)
     results: dict[int, View] = {}

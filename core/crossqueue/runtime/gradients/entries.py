@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from crossqueue.compiler.autodiff.derivative import Derivative, Request
 from crossqueue.errors import GradientError
@@ -15,22 +16,26 @@ from crossqueue.runtime.gradients.shadows import Shadows
 
 Numbers = frozenset[int]
 NONE: Numbers = frozenset()
+_FIRST = frozenset([0])
+
+
+class Step(NamedTuple):
+    """Some arrays, and which of them are read and written, by their numbers."""
+
+    places: Sequence[Place]
+    reads: Numbers
+    writes: Numbers
 
 
 class Entry(ABC):
-    """Its arrays go by their numbers among `places`."""
-
     line: str
     """Where the program made the step."""
 
-    def __init__(
-        self, places: Sequence[Place], reads: Numbers, writes: Numbers, covered: Numbers
-    ) -> None:
-        self.places = places
-        self.reads = reads
-        self.writes = writes
+    def __init__(self, step: Step, covered: Numbers = NONE) -> None:
+        self.places, self.reads, self.writes = step
         self.covered = covered
-        """Those of which every element is overwritten."""
+        """The arrays of which every element is overwritten."""
+        self.values: dict[int, Value] = {}
 
     def reached(self, wanted: Numbers) -> Numbers:
         """Give the arrays that get something which depends on some others."""
@@ -45,13 +50,10 @@ class Launched(Entry):
     def __init__(
         self,
         queue: Queue,
-        places: Sequence[Place],
-        reads: Numbers,
-        writes: Numbers,
+        step: Step,
         derivative: Derivative,
     ) -> None:
-        super().__init__(places, reads, writes, derivative.covered)
-        self.values: dict[int, Value] = {}
+        super().__init__(step, derivative.covered)
         self._queue = queue
         self._derivative = derivative
 
@@ -90,7 +92,7 @@ class Overwritten(Entry):
     """A fill of the first place, or a copy to it from the second."""
 
     def __init__(self, queue: Queue, places: Sequence[Place]) -> None:
-        super().__init__(places, frozenset(range(1, len(places))), frozenset([0]), frozenset([0]))
+        super().__init__(Step(places, frozenset(range(1, len(places))), _FIRST), _FIRST)
         self._queue = queue
 
     def reverse(self, wanted: Numbers, seeded: Numbers, shadows: Shadows) -> None:
@@ -104,10 +106,8 @@ class Overwritten(Entry):
 class Opaque(Entry):
     """A step that has no derivative."""
 
-    def __init__(
-        self, places: Sequence[Place], reads: Numbers, writes: Numbers, what: str, remedy: str
-    ) -> None:
-        super().__init__(places, reads, writes, NONE)
+    def __init__(self, step: Step, what: str, remedy: str) -> None:
+        super().__init__(step)
         self._what = what
         self._remedy = remedy
 
@@ -123,7 +123,7 @@ class Changed(Entry):
     """A write that the tape did not follow, or with `differs` one that there may have been."""
 
     def __init__(self, place: Place, differs: Callable[[], bool] | None = None) -> None:
-        super().__init__([place], NONE, frozenset([0]), NONE)
+        super().__init__(Step([place], NONE, _FIRST))
         self.differs = differs
 
     def reverse(self, wanted: Numbers, seeded: Numbers, shadows: Shadows) -> None:
@@ -141,11 +141,11 @@ class Read(Entry):
     """The host has had some values, and may have put them into any later step."""
 
     def __init__(self, places: Sequence[Place]) -> None:
-        super().__init__(places, frozenset(range(len(places))), NONE, NONE)
+        super().__init__(Step(places, frozenset(range(len(places))), NONE))
 
     def reverse(self, wanted: Numbers, seeded: Numbers, shadows: Shadows) -> None:
         raise GradientError(
-            f"{self.line}: this reads {shown(self.places[min(wanted)])}, which depends on a source, "
-            "and the tape cannot follow it into later commands: keep it in an array, or read "
-            "crossqueue.detach(x) to treat it as a constant"
+            f"{self.line}: this reads {shown(self.places[min(wanted)])}, which depends on a "
+            "source, and the tape cannot follow it into later commands: keep it in an array, or "
+            "read crossqueue.detach(x) to treat it as a constant"
         )

@@ -39,7 +39,6 @@ def run(
         if given.role == "sum":
             return Reduction(arrays[Operand("temporary", given.name)], "sum")
         if given not in arrays:
-            assert isinstance(given.name, int)
             arrays[given] = value(given.name)
         return arrays[given]
 
@@ -58,14 +57,15 @@ def run(
 
     for name, kind in reverse.temporaries.items():
         temporary(name, kind)
-    if reverse.count is not None:
+    if reverse.counting is not None:
         if queue._records or queue._first.capturing():
+            name = reverse.counting.kernel.name.removesuffix("_count")
             raise GradientError(
-                f"{reverse.count.kernel.name.removesuffix('_count')} reads what it has written, in a "
-                "loop whose length depends on data. Its reverse pass must wait for that length, "
-                "which a graph cannot: carry the value in a variable"
+                f"{name} reads what it has written, in a loop whose length depends on data. Its "
+                "reverse pass must wait for that length, which a graph cannot: carry the value in "
+                "a variable"
             )
-        launch(reverse.count)
+        launch(reverse.counting)
         wait_for_array(total := arrays[Operand("temporary", "total")])
         length = max(int(transfers.read(total)[0]), 1)
         temporary("log", reverse.temporaries["log"]._replace(length=length))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from crossqueue.dtypes import DType
-from crossqueue.runtime._native import BufferStateBase, Storage, View
+from crossqueue.runtime._native import Storage, View
 
 _T = TypeVar("_T")
 _low = operator.itemgetter(0)
@@ -51,7 +51,7 @@ class Place(NamedTuple):
     def meets(self, other: Place) -> bool:
         return self.space == other.space and self.low < other.high and other.low < self.high
 
-    def over(self, memory: Storage | BufferStateBase, origin: int) -> View:
+    def over(self, memory: Storage, origin: int) -> View:
         """See elements that lie alike in other memory, whose first byte stands for `origin`."""
         return View._over(memory, self.address - origin, self.shape, self.strides, self.dtype)
 

@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 from crossqueue import errors
@@ -31,10 +31,11 @@ from crossqueue.runtime.gradients.entries import (
     Opaque,
     Overwritten,
     Read,
+    Step,
 )
 from crossqueue.runtime.gradients.memory import Allocator
 from crossqueue.runtime.gradients.places import Place
-from crossqueue.runtime.gradients.rules import Hole, Ruled, UsersRule
+from crossqueue.runtime.gradients.rules import Hole, PullBack, Ruled, UsersRule
 from crossqueue.runtime.gradients.watching import Watch
 from crossqueue.runtime.resources import foreign
 from crossqueue.runtime.scheduling import scopes, submitter
@@ -50,9 +51,9 @@ class Recorder:
     libraries: tuple[str, ...] = (_PACKAGE, contextlib.__file__)
     """The code whose lines are not the program's."""
 
-    def __init__(self, allocator: Allocator) -> None:
+    def __init__(self, allocator: Allocator, watch: type[Watch] = Watch) -> None:
         self.entries: list[Entry] = []
-        self.watch = Watch(allocator, self)
+        self.watch = watch(allocator, self)
         self.seen: set[int] = set()
         """Spaces that were used, though perhaps by no entry."""
         self.is_paused = False
@@ -108,7 +109,7 @@ class Recorder:
         return is_own and not self.is_paused
 
     def tape(self) -> scopes.OperationTape | None:
-        return self if self._follows() else self._outer and self._outer.tape()
+        return self if self._follows() else self._outer.tape() if self._outer else None
 
     def before_command(
         self, queue: QueueBase, plan: Plan, accesses: Sequence[Access], command: Command | None
@@ -162,7 +163,7 @@ class Recorder:
     def check_shared(
         self, queue: Queue, views: Sequence[View], places: Sequence[Place]
     ) -> list[tuple[View, Place]]:
-        """Note that others may have changed some arrays. Give all that are to be looked at again."""
+        """Note that others may have changed some arrays, and give all that are to be remembered."""
         found = self.watch.compare(queue, places)
         for _, place, differs in found:
             self.note(Changed(place, differs))
@@ -181,67 +182,42 @@ class Recorder:
         if any(map(watch.is_shared, places)):
             shared = self.check_shared(queue, views, places)
             self._after.append(lambda: watch.remember(queue, shared))
-        written = [(places[n].space, places[n].low, places[n].high) for n in writes]
+        step, stored = Step(places, reads, writes), [view._span for view in views]
         rule = getattr(getattr(command, "kernel", command), "rule", None)
-        entry: Entry
         if rule is not None and isinstance(command, KernelLaunch | NativeLaunch | Task):
-            entry = Ruled(
-                queue, places, reads, writes, plan.name, _users_rule(queue, rule, command)
-            )
-            self.keep(entry, queue, views, reads)
-            self._after.append(lambda: self.keep(entry, queue, views, writes - reads))
+            ruled = Ruled(queue, step, plan.name, _users_rule(queue, rule, command))
+            self.keep(ruled, queue, views, reads)
+            self._after.append(lambda: self.keep(ruled, queue, views, writes - reads))
+            self.note(ruled)
         elif isinstance(command, Copy | Fill):
-            entry = Overwritten(queue, places[::-1])
-        elif isinstance(command, KernelLaunch) and (
-            derivative := self._derivative(command, queue, places)
-        ):
-            entry = Launched(queue, places, reads, writes, derivative)
-            loaded, stored = derivative.footprints
-            for n in derivative.reads:
-                low, high = (places[n].address + end for end in loaded[n])
-                entry.values[n] = watch.keep(queue, views[n], places[n], low, high)
-            written = [
-                (places[n].space, *(places[n].address + end for end in stored[n])) for n in writes
-            ]  # type: ignore[misc]
+            self.note(Overwritten(queue, places[::-1]))
+        elif isinstance(command, KernelLaunch) and (found := _derivative(command, queue, places)):
+            self.note(launched := Launched(queue, step, found))
+            loaded, stored = found.footprints
+            for n in found.reads:
+                launched.values[n] = watch.keep(queue, views[n], places[n], loaded[n])
         else:
             if isinstance(command, Task) and command.kind != "native":
                 self.note(Read([places[n] for n in reads if places[n].is_inexact]))
-            entry = Opaque(places, reads, writes, *_without_derivative(plan, command))
-        for span in written:
-            watch.before_write(*span)
-        self.note(entry)
+            self.note(Opaque(step, *_without_derivative(plan, command)))
+        for number in writes:
+            watch.before_write(places[number], stored[number])
 
     def keep(self, entry: Ruled, queue: Queue, views: Sequence[View], numbers: Numbers) -> None:
         for n in numbers:
-            place = entry.places[n]
-            entry.values[n] = self.watch.keep(queue, views[n], place, place.low, place.high)
-
-    def _derivative(
-        self, launch: KernelLaunch, queue: Queue, places: Sequence[Place]
-    ) -> Derivative | None:
-        kernel, signature = launch.kernel, launch.call.code.compiled.signature
-        if not isinstance(kernel, Kernel) or signature.local_size or signature.tile_shape:
-            return None
-        slots = memoryview(launch.call.slots).cast("q").tolist()
-        for slot, place in zip(launch.slots, places, strict=True):
-            slots[slot] = (place.space << 64) + place.address
-        target = queue._device_context.device.target
-        return Derivative(
-            kernel, signature, target, slots, options_of(kernel), changing_globals(kernel)
-        )
+            entry.values[n] = self.watch.keep(queue, views[n], entry.places[n], views[n]._span)
 
     def operation(
         self,
         name: str,
-        inputs: Sequence[View],
+        inputs: Sequence[Any],
         compute: Callable[[], Any],
-        pull_back: Callable[[Mapping[int, Any], list[Any], Numbers], Sequence[tuple[int, Any]]]
-        | None,
+        pull_back: PullBack | None,
         saved: Numbers,
     ) -> Any:
         """Note as one step all that makes some new arrays. They are numbered after the inputs."""
         with self.paused():
-            queue, watch = inputs[0].queue, self.watch  # type: ignore[attr-defined]
+            queue, watch = inputs[0].queue, self.watch
             places, reads = list(map(watch.place, inputs)), frozenset(range(len(inputs)))
             watch.remember(queue, self.check_shared(queue, inputs, places))
             self.seen.update(place.space for place in places)
@@ -250,9 +226,11 @@ class Recorder:
             places += map(watch.place, views[len(inputs) :])
             writes = frozenset(range(len(inputs), len(views)))
             if pull_back is None:
-                self.note(Opaque(places, reads, writes, name, f"write it as a kernel, {_DETACH}"))
+                self.note(
+                    Opaque(Step(places, reads, writes), name, f"write it as a kernel, {_DETACH}")
+                )
             elif any(places[n].is_inexact for n in writes):
-                self.note(entry := Ruled(queue, places, reads, writes, name, pull_back))
+                self.note(entry := Ruled(queue, Step(places, reads, writes), name, pull_back))
                 self.keep(entry, queue, views, saved)
         return result
 
@@ -264,11 +242,25 @@ class Recorder:
             return outer.constant(view, compute) if outer else compute()
 
 
+def _derivative(launch: KernelLaunch, queue: Queue, places: Sequence[Place]) -> Derivative | None:
+    kernel, signature = launch.kernel, launch.call.code.compiled.signature
+    if not isinstance(kernel, Kernel) or signature.local_size or signature.tile_shape:
+        return None
+    slots = memoryview(launch.call.slots).cast("q").tolist()
+    for slot, place in zip(launch.slots, places, strict=True):
+        slots[slot] = (place.space << 64) + place.address
+    target = queue._device_context.device.target
+    return Derivative(
+        kernel, signature, target, slots, options_of(kernel), changing_globals(kernel)
+    )
+
+
 def _users_rule(
     queue: Queue, rule: Callable[..., Any], command: KernelLaunch | NativeLaunch | Task
 ) -> UsersRule:
     """The command's accesses are in the order of its arguments."""
-    numbers, constants, names = itertools.count(), 0, ()  # type: ignore[var-annotated]
+    numbers, constants = itertools.count(), 0
+    names: Sequence[str] = ()
     if isinstance(command, KernelLaunch):
         constants = (command.binding or command.kernel).constants >> bool(command.call.size)
         names = command.binding.names if command.binding else ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from crossqueue.errors import GradientError, one_of_type
 from crossqueue.language.composites import dataclass_fields
@@ -12,11 +12,14 @@ from crossqueue.language.launching import Reduction
 from crossqueue.runtime._native import View
 from crossqueue.runtime.api.queue import Queue
 from crossqueue.runtime.commands.plan import mapped
-from crossqueue.runtime.gradients.entries import Entry, Numbers
-from crossqueue.runtime.gradients.memory import Value, shown
+from crossqueue.runtime.gradients.entries import Entry, Numbers, Step
+from crossqueue.runtime.gradients.memory import shown
 from crossqueue.runtime.gradients.places import Place
 from crossqueue.runtime.gradients.shadows import Shadows
 from crossqueue.runtime.resources import foreign
+
+PullBack: TypeAlias = Callable[[Mapping[int, Any], list[Any], Numbers], Sequence[tuple[int, Any]]]
+"""Takes the arrays that were saved, the seeds, and the numbers whose gradients are wanted."""
 
 
 class Hole:
@@ -27,19 +30,8 @@ class Hole:
 
 
 class Ruled(Entry):
-    """`pull_back` takes the arrays that were saved, the seeds, and which gradients are wanted."""
-
-    def __init__(
-        self,
-        queue: Queue,
-        places: Sequence[Place],
-        reads: Numbers,
-        writes: Numbers,
-        name: str,
-        pull_back: Callable[[Mapping[int, Any], list[Any], Numbers], Sequence[tuple[int, Any]]],
-    ) -> None:
-        super().__init__(places, reads, writes, frozenset())
-        self.values: dict[int, Value] = {}
+    def __init__(self, queue: Queue, step: Step, name: str, pull_back: PullBack) -> None:
+        super().__init__(step)
         self._queue = queue
         self._name = name
         self._pull_back = pull_back
@@ -98,8 +90,8 @@ class UsersRule:
         except TypeError as error:
             raise GradientError(
                 f"must take the {len(self._positional)} arguments, and then a gradient for each of "
-                f"the {len(seeds)} arrays of floats that may have been written ({error}). For native "
-                "code, mark the others with crossqueue.read"
+                f"the {len(seeds)} arrays of floats that may have been written ({error}). For "
+                "native code, mark the others with crossqueue.read"
             ) from None
         for name, argument in self._keywords.items():
             if any(number in wanted for number, _ in _paired(argument, None)):

@@ -48,7 +48,7 @@ class Tape:
     def gradient(self, output: Any, sources: Any, *, seed: Any = None) -> Any:
         """Give the gradient of an output by each source's contents when the tape began.
 
-        An output of several elements needs a `seed` of its shape, and counts as `sum(seed * output)`.
+        Given a `seed` of its shape, as one of several elements must be, it is `sum(seed * output)`.
         A list of outputs takes a list of seeds. A list of sources gives a tuple, and one array one.
         """
         with forks.postponed():

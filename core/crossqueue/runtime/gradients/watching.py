@@ -85,8 +85,9 @@ class Watch:
             for value in self._overwritten(space, *_EVERYWHERE):
                 value.save().wait()
 
-    def keep(self, queue: Queue, view: View, place: Place, low: int, high: int) -> Value:
-        """Give an array's present contents, of which only some range will be read."""
+    def keep(self, queue: Queue, view: View, place: Place, span: tuple[int, int]) -> Value:
+        """Give an array's present contents, of which only some bytes from its first are read."""
+        low, high = (place.address + end for end in span)
         key = place, queue, low, high
         if (value := self._values.get(key)) is None:
             value = self._values[key] = Value(self.allocator, queue, view, place)
@@ -102,8 +103,8 @@ class Watch:
         ):
             yield self._values.pop(key)
 
-    def before_write(self, space: int, low: int, high: int) -> None:
-        for value in self._overwritten(space, low, high):
+    def before_write(self, place: Place, span: tuple[int, int]) -> None:
+        for value in self._overwritten(place.space, *(place.address + end for end in span)):
             value.save()
 
     def spoil(self, place: Place, line: str) -> None:
@@ -113,8 +114,8 @@ class Watch:
     def compare(
         self, queue: Queue, places: Iterable[Place]
     ) -> list[tuple[View, Place, Callable[[], bool]]]:
-        """Give the shared arrays that meet some places, each with a test of whether it has changed."""
-        found = []
+        """Give the shared arrays that meet some places, each with a test for a change."""
+        found: list[tuple[View, Place, Callable[[], bool]]] = []
         for place in filter(self.is_shared, places):
             for view, own, before in self._prints[place.space].meeting(
                 place.low, place.high, removes=True

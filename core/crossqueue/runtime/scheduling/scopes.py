@@ -91,7 +91,7 @@ local = _Local()
 
 def tape() -> OperationTape | None:
     observer = local.thread.observer
-    return observer and observer.tape()
+    return None if observer is None else observer.tape()
 
 
 @contextlib.contextmanager

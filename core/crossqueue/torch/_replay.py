@@ -1,0 +1,227 @@
+"""An operator's backward pass: its function runs again, on a tape that follows PyTorch's work too.
+
+So only the inputs are saved. The last launch is not made, since its reverse needs no results.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from crossqueue.errors import GradientError
+from crossqueue.runtime._native import QueueBase, View, queue_for
+from crossqueue.runtime.api.queue import Queue
+from crossqueue.runtime.commands.plan import Access, Command, Plan
+from crossqueue.runtime.gradients import backward
+from crossqueue.runtime.gradients.entries import Launched, Numbers, Overwritten, Read, Step
+from crossqueue.runtime.gradients.recorder import Recorder
+from crossqueue.runtime.gradients.rules import Ruled
+from crossqueue.torch._memory import Tensors, TensorWatch
+
+_aten = torch.ops.aten
+_IGNORED = {
+    *(_aten.record_stream, _aten.empty_like, _aten.zeros_like, _aten.ones_like, _aten.full_like),
+    *(_aten.new_empty, _aten.new_empty_strided, _aten.new_zeros, _aten.new_ones, _aten.new_full),
+}
+"""They read no values."""
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+_FILLS = {_aten.zero_, _aten.fill_}
+
+
+class _Replay(Recorder):
+    libraries = (*Recorder.libraries, os.path.dirname(torch.__file__))
+
+    def __init__(self) -> None:
+        super().__init__(Tensors(), TensorWatch)
+        self.withheld: tuple[Queue, Command] | None = None
+
+    def release(self) -> None:
+        """Make the launch that was withheld, since something follows it."""
+        if self.withheld is not None:
+            (queue, command), self.withheld = self.withheld, None
+            with self.paused():
+                queue._submit(command, [])
+
+    def before_command(
+        self, queue: QueueBase, plan: Plan, accesses: Sequence[Access], command: Command | None
+    ) -> bool:
+        if not (accesses and self._follows()):
+            return super().before_command(queue, plan, accesses, command)
+        self.release()
+        super().before_command(queue, plan, accesses, command)
+        if command is not None and isinstance(self.entries[-1], Launched) and not self._after:
+            self.withheld = cast(Queue, queue), command
+        return self.withheld is not None
+
+    def before_read(self, view: View) -> None:
+        if self._follows():
+            self.release()
+        super().before_read(view)
+
+
+class _Following(TorchDispatchMode):  # type: ignore[misc]
+    """Notes each of PyTorch's operations as a step whose rule is PyTorch's own."""
+
+    def __init__(self, replay: _Replay) -> None:
+        super().__init__()
+        self._replay = replay
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        replay, kwargs = self._replay, kwargs or {}
+        if not replay._follows():
+            return function(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in function.tags:
+            raise GradientError(
+                f"{replay.line()}: {function} is random, and an operator's backward pass runs its "
+                "function again: draw the numbers outside it, and pass them in"
+            )
+        if function.overloadpacket is _aten.detach:
+            replay.release()
+            return args[0].clone()
+        if function.overloadpacket in _IGNORED or torch.Tag.inplace_view in function.tags:
+            return function(*args, **kwargs)
+        with replay.paused():
+            return self._step(function, args, kwargs)
+
+    def _step(self, function: Any, args: Any, kwargs: Any) -> Any:
+        replay, watch = self._replay, self._replay.watch
+        leaves, structure = tree_flatten((args, kwargs))
+        inputs = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        if not inputs:
+            return function(*args, **kwargs)
+        # Some views, such as `reshape`, are now and then copies.
+        if function.is_view and not self._new(result := function(*args, **kwargs), inputs):
+            return result
+        given = (
+            dict(zip((each.name for each in function._schema.arguments), args, strict=False))
+            | kwargs
+        )
+        changed = tree_leaves([given.get(x.name) for x in function._schema.arguments if x.is_write])
+        writes = frozenset(
+            n for n, tensor in enumerate(inputs) if any(tensor is x for x in changed)
+        )
+        queue = queue_for(max(inputs, key=lambda tensor: not tensor.is_cpu))
+        views = list(map(queue._view, inputs))
+        places, reads = list(map(watch.place, views)), frozenset(range(len(inputs)))
+        is_fill = function.overloadpacket in _FILLS and len(inputs) == 1
+        replay.release()
+        values = {
+            n: watch.keep(queue_for(inputs[n]), view, places[n], view._span)
+            for n, view in enumerate(() if is_fill else views)
+        }
+        for number in writes:
+            watch.before_write(places[number], views[number]._span)
+        result = function(*args, **kwargs)
+        made = self._new(result, inputs)
+        if is_fill:
+            replay.note(Overwritten(queue, places))
+        elif made or writes:
+            queue = queue_for(
+                max([*inputs, *(tree_leaves(result)[n] for n in made)], key=lambda x: not x.is_cpu)
+            )
+            places += [watch.place(queue._view(tree_leaves(result)[n])) for n in made]
+            template = [... if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+            rule = functools.partial(
+                _pull_back, function, template, structure, sorted(writes), made
+            )
+            writes |= frozenset(range(len(inputs), len(places)))
+            replay.note(entry := Ruled(queue, Step(places, reads, writes), str(function), rule))
+            entry.values = values
+        elif any(isinstance(leaf, float | complex) for leaf in tree_leaves(result)):
+            replay.note(Read(places))
+        return result
+
+    def _new(self, result: Any, inputs: Sequence[Any]) -> list[int]:
+        """Number those of an operation's results that are tensors with memory of their own."""
+        old = [tensor.untyped_storage() for tensor in inputs]
+        return [
+            number
+            for number, leaf in enumerate(tree_leaves(result))
+            if isinstance(leaf, torch.Tensor) and all(leaf.untyped_storage() is not x for x in old)
+        ]
+
+
+def _pull_back(
+    function: Any,
+    template: list[Any],
+    structure: Any,
+    changed: list[int],
+    made: list[int],
+    tensors: Mapping[int, Any],
+    seeds: list[Any],
+    wanted: Numbers,
+) -> list[tuple[int, Any]]:
+    inputs = [tensors[number].detach() for number in range(len(tensors))]
+    varied = {n: x.requires_grad_() for n, x in enumerate(inputs) if n in wanted and _is_inexact(x)}
+    # The dispatcher has autograd off inside an operator.
+    with torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD, False), torch.enable_grad():
+        rest = iter(inputs := [x.clone() if n in changed else x for n, x in enumerate(inputs)])
+        args, kwargs = tree_unflatten([next(rest) if x is ... else x for x in template], structure)
+        results = tree_leaves(function(*args, **kwargs))
+        outputs = filter(_is_inexact, [*(inputs[n] for n in changed), *(results[n] for n in made)])
+        pairs = [
+            (x, seed.to(x.device))
+            for x, seed in zip(outputs, seeds, strict=True)
+            if x.requires_grad
+        ]
+        if not pairs:
+            return []
+        ends, given = zip(*pairs, strict=True)
+        found = torch.autograd.grad(ends, list(varied.values()), given, allow_unused=True)
+    return [(n, x.resolve_conj()) for n, x in zip(varied, found, strict=True) if x is not None]
+
+
+def _is_inexact(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def gradients(
+    call: Callable[[Any], list[Any]], arguments: Sequence[Any], seeds: list[Any], needs: list[bool]
+) -> list[Any]:
+    """Give the gradient of each tensor among some arguments that needs one, laid out as it is."""
+    leaves, structure = tree_flatten(tuple(arguments))
+    replay, sources, likes = _Replay(), [], []
+    numbers = [n for n, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    places = {n: replay.watch.place(queue_for(leaves[n])._view(leaves[n])) for n in numbers}
+    for number, is_needed in zip(numbers, needs, strict=True):
+        if is_needed:
+            queue, place = queue_for(leaves[number]), places.pop(number)
+            # Each needs a gradient of its own, even where it shares elements with another.
+            if not place.is_dense or any(map(place.meets, places.values())):
+                leaves[number] = leaves[number].clone()
+                place = replay.watch.place(queue._view(leaves[number]))
+            places[number] = place
+            sources.append(backward.Source(place, queue))
+            likes.append(leaves[number])
+    replay.start()
+    try:
+        with _Following(replay):
+            outputs = call(tree_unflatten(leaves, structure))
+    finally:
+        replay.withheld = None
+        replay.stop()
+    seeded = [
+        backward.Seed(replay.watch.place(queue._view(output)), queue, queue._view(seed))
+        for output, seed in zip(outputs, seeds, strict=True)
+        if seed is not None and (queue := queue_for(output))
+    ]
+    del outputs
+    allocator = replay.watch.allocator
+    found = backward.gradients(replay.entries, allocator, seeded, sources)
+    made = (allocator.presented(x.queue, view) for x, view in zip(sources, found, strict=True))
+    return list(map(_laid_out, made, likes))
+
+
+def _laid_out(gradient: Any, like: Any) -> Any:
+    """A compiled graph counts on the strides and the alignment that it was told of."""
+    if gradient.stride() == like.stride() and not gradient.storage_offset():
+        return gradient
+    return torch.empty_like(like).copy_(gradient)
