@@ -221,6 +221,13 @@ def test_an_output_starts_as_zeros(size, kernel, written):
     assert_array_equal(jax.lax.scan(turn, None, jnp.full(3, 7.0))[1], expected)
 
 
+def test_an_output_that_is_overwritten_is_not_zeroed_first():
+    def text(size):
+        return jax.jit(lambda: launch(size, mark_kernel, Output(9, int))).lower().as_text()
+
+    assert "broadcast" not in text(9) and "broadcast" in text(8)
+
+
 def test_reductions():
     @xq.kernel
     def summarise(i, least, total, x):
@@ -276,7 +283,9 @@ def test_a_launch_follows_its_arrays_to_the_cpu():
     assert_allclose([value, *slope], [x @ x, *(2 * x)], 1e-5)
 
 
-def test_with_jit_disabled():
+def test_with_jaxs_debugging_aids():
+    with jax.debug_nans(), pytest.raises(FloatingPointError):
+        axpy(np.inf, jnp.zeros(3), jnp.zeros(3))
     with jax.disable_jit():
         assert axpy(2.0, jnp.ones(3), jnp.ones(3)).tolist() == [3, 3, 3]
 

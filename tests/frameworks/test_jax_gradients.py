@@ -121,7 +121,7 @@ CASES = {
     "one result of two": (lambda x: moments(x)[1], lambda x: x * x, (700,)),
     "an output that is read": (
         over_first(horner_kernel),
-        lambda x, c: jnp.polyval(c, x),
+        lambda x, c: jnp.polyval(c, x, unroll=1),
         (9,),
         (20,),
     ),

@@ -61,7 +61,8 @@ def differentiable(traced: Traced, rule: UsersRule | None) -> Any:
 
     function = jax.custom_vjp(lambda *inputs: traced.run(*inputs))
     function.defvjp(forward, backward, symbolic_zeros=True)
-    return function
+    # A rule is Python, whose globals an eager gradient must see as they are then.
+    return function if rule else jax.jit(function, inline=True)
 
 
 def _witness(results: Sequence[jax.Array]) -> jax.Array:
@@ -74,7 +75,7 @@ def _reverse(
 ) -> Reverse:
     sources, seeds = (traced.as_arguments(each) for each in (wanted, seeded))
     reverse = traced.derivative(platform).reverse(Request(sources, seeds, sources))
-    if reverse.count is not None:
+    if reverse.counting is not None:
         raise GradientError(
             f"{traced.place}: the reverse pass of kernel {traced.kernel.name} must log what its "
             "loops read of their own writes, and XLA cannot allocate a log whose length only a run "

@@ -93,8 +93,8 @@ def _differentiated(*_: object, operation: Operation, batch: Batch) -> None:
 
 
 def _run(*operands: Any, **parameters: Any) -> Any:
-    """JAX asks for this only where it is told to compile nothing, or evaluates a jaxpr by hand."""
-    with jax.disable_jit(False):
+    """JAX asks for this where it is told to compile nothing, or searches for a NaN's source."""
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
         return jax.jit(functools.partial(_primitive.bind, **parameters))(*operands)
 
 
