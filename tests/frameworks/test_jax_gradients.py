@@ -181,16 +181,13 @@ def test_a_jacobian():
 
 def test_a_failed_check_is_an_error_though_only_the_gradient_is_used():
     @xq.kernel
-    def root(i, out, x):
-        assert x[i] > 0, "it is negative"
-        out[i] = np.sqrt(x[i])
+    def shifted(i, out, x, table, places):
+        out[i] = 2 * x[i] + table[places[i]]  # The reverse pass has no use for this load.
 
-    slope = jax.jit(jax.grad(lambda x: over_first(root)(x).sum()))
-    assert_allclose(slope(jnp.array([4.0, 0.25])), [0.25, 1])
-    with pytest.raises(FAILURES, match="it is negative"):
-        slope(jnp.array([4.0, -1.0])).block_until_ready()
-    with pytest.raises(FAILURES, match="index 1000000000 is out of bounds"):
-        jax.jit(jax.grad(lambda x: gather(x, [10**9]).sum()))(jnp.ones(3)).block_until_ready()
+    x, slope = jnp.ones(2), jax.jit(jax.grad(lambda *given: over_first(shifted)(*given).sum()))
+    assert slope(x, x, jnp.array([1, 0])).tolist() == [2, 2]
+    with pytest.raises(FAILURES, match="in kernel shifted, work-item 1: index 9 is out of bounds"):
+        slope(x, x, jnp.array([1, 9])).block_until_ready()
 
 
 def test_a_gradient_has_the_globals_of_its_launch(monkeypatch):
