@@ -78,7 +78,7 @@ def check_the_contents(package, dist, pythons, repository, run, tmp_path):
             libraries = [archive.extract(name, tmp_path) for name in native]
         assert {name for name in names - native if ".dist-info/" not in name} == wanted
         assert any(name.endswith("/LICENSE") for name in names)
-        assert len(libraries) == (package in TAGS)
+        assert len(libraries) == (package in TAGS) + (package == "crossqueue")  # XLA's handler.
         for library in libraries:
             assert not re.search("RPATH|RUNPATH", run("readelf", "--dynamic", library).stdout)
 
