@@ -108,12 +108,12 @@ class Completions:
     new_batch: Callable[[Any], BatchBase]
     batch_lock: AbstractContextManager[object]
     forks_postponed: Callable[[], AbstractContextManager[object]]
-    rehearsals: dict[int, Callable[[Any], Any]] | None
+    rehearsals: dict[int, Any] | None
     defer_launch: Callable[[Any, Any, Launchable, tuple[object, ...], Binding | None], Any]
 
 completions: Completions
 
-def is_rehearsing() -> bool: ...
+def rehearsal() -> Any: ...
 def tick() -> int: ...
 def catch_up() -> None: ...
 

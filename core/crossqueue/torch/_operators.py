@@ -8,19 +8,17 @@ import hashlib
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from crossqueue.errors import ArgumentError, one_of_type
-from crossqueue.runtime._native import completions
-from crossqueue.runtime.api.platform import chosen_device, device_of
-from crossqueue.runtime.api.queue import Queue
-from crossqueue.runtime.resources import foreign
+from crossqueue.torch._backward import Backward, Into, replaced, tensors_in
 from crossqueue.torch._constants import Constants
-from crossqueue.torch._replay import gradients
+from crossqueue.torch._rehearsals import Fake
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -75,33 +73,40 @@ def _name_for(function: Any) -> str:
         return f"crossqueue::{name}" + f"_{_taken[name]}" * (_taken[name] > 1)
 
 
-def tensors_in(values: object) -> list[Any]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
-
-
 class _Operator:
     def __init__(self, function: Callable[..., Any], name: str, schema: str) -> None:
         self._function = function
         self._constants = Constants(function)
+        self._gradients = Backward(self._call, self._constants)
         self._devices = {"cpu", _accelerator()}
-        parameters = schema[1 : schema.rindex(") -> ")]
-        own = ", ".join(filter(None, ["Tensor?[] _seeds", "bool[] _needs", parameters]))
-        define = functools.partial(torch.library.custom_op, mutates_args=())
-        self.forward = define(name, self._run, schema=schema)
-        self._backward = define(f"{name}_backward", self._gradients, schema=f"({own}) -> Tensor[]")
-        self.forward.register_fake(self._rehearse)
+        parameters, define = schema[1 : schema.rindex(") -> ")], torch.library.custom_op
+        self.forward = define(name, self._run, mutates_args=(), schema=schema)
+        self.forward.register_fake(lambda *given, **named: self._rehearse(given, named)[0])
         self.forward.register_autograd(self._pull_back, setup_context=self._save)
-        self._backward.register_fake(_empty_gradients)
+        own = f"(Tensor?[] _seeds, bool[] _needs, {parameters}) -> Tensor[]".replace(", )", ")")
+        self._backward = define(f"{name}_backward", self._apart, mutates_args=(), schema=own)
+        self._backward.register_fake(lambda _, needs, /, *given, **named: _empty(needs, given))
+        first = "Tensor(a!) _seed, Tensor(b!)[] _others, int _heir, bool[] _needs"
+        own = f"({first}, {parameters}) -> ()"
+        changed = "_seed", "_others"
+        self._backward_ = define(
+            f"{name}_backward_",
+            self._in_place,
+            mutates_args=changed,
+            schema=own.replace(", )", ")"),
+        )
 
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Autocast is off, since the backward pass must run the same operations again."""
+        if not any(map(torch.is_autocast_enabled, self._devices)):
+            return self._function(*arguments, **keywords)
         with contextlib.ExitStack() as stack:
-            for device in filter(torch.is_autocast_enabled, self._devices):
+            for device in self._devices:
                 stack.enter_context(torch.autocast(device, enabled=False))
             return self._function(*arguments, **keywords)
 
-    def _run(self, *arguments: Any, **keywords: Any) -> Any:
-        inputs = [x for x in arguments if isinstance(x, torch.Tensor) and not x.is_inference()]
+    def _run(self, /, *arguments: Any, **keywords: Any) -> Any:
+        inputs = [each for each in tensors_in(arguments) if not each.is_inference()]
         versions = [each._version for each in inputs]
         result = self._call(arguments, keywords)
         if versions != [each._version for each in inputs]:
@@ -111,9 +116,9 @@ class _Operator:
             )
         return result
 
-    def _rehearse(self, *arguments: Any, **keywords: Any) -> Any:
-        with _rehearsal():
-            return self._call(arguments, keywords)
+    def _rehearse(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, Fake]:
+        with Fake() as rehearsal:
+            return self._call(arguments, keywords), rehearsal
 
     def _save(
         self, ctx: Any, inputs: Sequence[Any], output: Any, keyword_only_inputs: Any = None
@@ -121,53 +126,72 @@ class _Operator:
         ctx.save_for_backward(*(tensors := tensors_in(inputs)))
         ctx.set_materialize_grads(False)
         ctx.needs = [tensor.requires_grad for tensor in tensors]
-        ctx.arguments = tree_map_only(torch.Tensor, lambda _: ..., tuple(inputs))
+        ctx.arguments = replaced(inputs, torch.Tensor, lambda _: ...)
         ctx.keywords, ctx.constants = keyword_only_inputs or {}, self._constants.now()
 
-    def _pull_back(self, ctx: Any, *seeds: Any) -> Any:
+    def _pull_back(self, ctx: Any, *given: Any) -> Any:
         self._constants.check(ctx.constants)
-        saved = iter(ctx.saved_tensors)
-        arguments = tree_map_only(type(...), lambda _: next(saved), ctx.arguments)
-        found = iter(self._backward(tree_leaves(seeds), ctx.needs, *arguments, **ctx.keywords))
-        needs = iter(ctx.needs)
+        saved, needs = iter(ctx.saved_tensors), iter(ctx.needs)
+        arguments = replaced(ctx.arguments, type(...), lambda _: next(saved))
+        seeds = [x for each in given for x in (each if isinstance(each, list) else [each])]
+        if (heir := self._heir(seeds, ctx.needs, arguments, ctx.keywords)) is None:
+            gradients = self._backward(seeds, ctx.needs, *arguments, **ctx.keywords)
+        else:
+            gradients = _empty(ctx.needs, arguments)
+            gradients[heir], others = seeds[0].clone(), gradients[:heir] + gradients[heir + 1 :]
+            self._backward_(gradients[heir], others, heir, ctx.needs, *arguments, **ctx.keywords)
+        found = iter(gradients)
 
         def gradient(argument: object) -> object:
-            if isinstance(argument, list | tuple) and any(each is ... for each in argument):
+            if isinstance(argument, list) and any(each is ... for each in argument):
                 return [gradient(each) for each in argument]
             return next(found) if argument is ... and next(needs) else None
 
         return tuple(map(gradient, ctx.arguments))
 
-    def _gradients(
-        self, seeds: list[Any], needs: list[bool], *arguments: Any, **keywords: Any
+    def _heir(
+        self,
+        seeds: list[Any],
+        needs: list[bool],
+        arguments: Sequence[Any],
+        keywords: dict[str, Any],
+    ) -> int | None:
+        """Choose a gradient that is to overwrite a clone of the seed, while a graph is traced.
+
+        The compiler drops that clone, so an elementwise operator takes no more memory than its own.
+        """
+        if len(seeds) != 1 or not isinstance(seed := seeds[0], FunctionalTensor):
+            return None
+        is_elementwise = self._rehearse(arguments, keywords)[1].is_elementwise()
+        wanted = [x for x, is_needed in zip(tensors_in(arguments), needs, strict=True) if is_needed]
+        for number, each in enumerate(wanted if is_elementwise else ()):
+            is_alike = sym_eq((*each.shape, *each.stride()), (*seed.shape, *seed.stride()))
+            if each.dtype == seed.dtype and statically_known_true(is_alike):
+                return number
+        return None
+
+    def _apart(
+        self, seeds: list[Any], needs: list[bool], /, *arguments: Any, **keywords: Any
     ) -> list[Any]:
-        return gradients(
-            lambda given: tensors_in(self._call(given, keywords)), arguments, seeds, needs
-        )
+        return self._gradients(seeds, needs, arguments, keywords)
+
+    def _in_place(
+        self,
+        seed: Any,
+        others: list[Any],
+        heir: int,
+        needs: list[bool],
+        /,
+        *arguments: Any,
+        **keywords: Any,
+    ) -> None:
+        places = [*others[:heir], seed, *others[heir:]]
+        found = self._gradients([seed], needs, arguments, keywords, Into(heir, places))
+        for place, gradient in zip(places, found, strict=True):
+            if gradient is not place:
+                place.copy_(gradient)
 
 
-def _empty_gradients(seeds: list[Any], needs: list[bool], *arguments: Any, **_: Any) -> list[Any]:
+def _empty(needs: list[bool], arguments: Sequence[Any]) -> list[Any]:
     pairs = zip(tensors_in(arguments), needs, strict=True)
     return [torch.empty_like(tensor) for tensor, is_needed in pairs if is_needed]
-
-
-@contextlib.contextmanager
-def _rehearsal() -> Iterator[None]:
-    """Fake tensors have no memory, so for a block this thread's commands do nothing."""
-    thread, outer = threading.get_ident(), None
-    with _lock:
-        known = completions.rehearsals or {}
-        outer, completions.rehearsals = known.get(thread), known | {thread: _queue_for_fake}
-    try:
-        yield
-    finally:
-        with _lock:
-            rest = (completions.rehearsals or {}).items()
-            completions.rehearsals = {k: v for k, v in rest if outer or k != thread} or None
-
-
-def _queue_for_fake(tensor: Any) -> Queue:
-    if not isinstance(tensor, torch.Tensor) or tensor.device.type in ("cpu", "meta"):
-        return chosen_device("host").default_queue
-    kind, number = map(int, tensor.__dlpack_device__())
-    return device_of(foreign.find_device((kind, number))).default_queue

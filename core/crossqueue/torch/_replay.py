@@ -1,13 +1,14 @@
-"""An operator's backward pass: its function runs again, on a tape that follows PyTorch's work too.
+"""Running an operator's function again, on a tape that follows PyTorch's own work too.
 
-So only the inputs are saved. The last launch is not made, since its reverse needs no results.
+So the forward pass saves only its inputs. The last launch is not made, since its reverse needs no
+results.
 """
 
 from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import torch
@@ -17,12 +18,15 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from crossqueue.errors import GradientError
 from crossqueue.runtime._native import QueueBase, View, queue_for
 from crossqueue.runtime.api.queue import Queue
+from crossqueue.runtime.commands.launches import KernelLaunch
 from crossqueue.runtime.commands.plan import Access, Command, Plan
-from crossqueue.runtime.gradients import backward
 from crossqueue.runtime.gradients.entries import Launched, Numbers, Overwritten, Read, Step
+from crossqueue.runtime.gradients.places import Place
 from crossqueue.runtime.gradients.recorder import Recorder
 from crossqueue.runtime.gradients.rules import Ruled
 from crossqueue.torch._memory import Tensors, TensorWatch
+from crossqueue.torch._rehearsals import Trace
+from crossqueue.torch._scripts import Script
 
 _aten = torch.ops.aten
 _IGNORED = {
@@ -34,12 +38,18 @@ _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 _FILLS = {_aten.zero_, _aten.fill_}
 
 
-class _Replay(Recorder):
+class Replay(Recorder):
     libraries = (*Recorder.libraries, os.path.dirname(torch.__file__))
 
     def __init__(self) -> None:
         super().__init__(Tensors(), TensorWatch)
         self.withheld: tuple[Queue, Command] | None = None
+        self.trace = Trace(holds=False)
+        self.script = Script(self.trace)
+
+    def locate(self, tensor: Any) -> tuple[Place, Queue]:
+        queue = queue_for(tensor)
+        return self.watch.place(queue._view(tensor)), queue
 
     def release(self) -> None:
         """Make the launch that was withheld, since something follows it."""
@@ -52,23 +62,31 @@ class _Replay(Recorder):
         self, queue: QueueBase, plan: Plan, accesses: Sequence[Access], command: Command | None
     ) -> bool:
         if not (accesses and self._follows()):
+            if accesses and self.script.is_usable:
+                self.script.note(cast(Queue, queue), command)
             return super().before_command(queue, plan, accesses, command)
         self.release()
         super().before_command(queue, plan, accesses, command)
-        if command is not None and isinstance(self.entries[-1], Launched) and not self._after:
+        is_derived = isinstance(self.entries[-1], Launched) and not self._after
+        if isinstance(command, KernelLaunch) and is_derived:
             self.withheld = cast(Queue, queue), command
+            arrays = [(slot, *x) for slot, x in zip(command.slots, accesses, strict=True)]
+            self.trace.note(self.withheld[0], command.kernel, command.call, arrays)
+        else:
+            self.script.is_usable = False
         return self.withheld is not None
 
     def before_read(self, view: View) -> None:
+        self.script.is_usable = False
         if self._follows():
             self.release()
         super().before_read(view)
 
 
-class _Following(TorchDispatchMode):  # type: ignore[misc]
+class Following(TorchDispatchMode):  # type: ignore[misc]
     """Notes each of PyTorch's operations as a step whose rule is PyTorch's own."""
 
-    def __init__(self, replay: _Replay) -> None:
+    def __init__(self, replay: Replay) -> None:
         super().__init__()
         self._replay = replay
 
@@ -84,6 +102,7 @@ class _Following(TorchDispatchMode):  # type: ignore[misc]
                 "function again: draw the numbers outside it, and pass them in"
             )
         if function.overloadpacket is _aten.detach:
+            replay.script.is_usable = False
             replay.release()
             return args[0].clone()
         if function.overloadpacket in _IGNORED or torch.Tag.inplace_view in function.tags:
@@ -100,6 +119,7 @@ class _Following(TorchDispatchMode):  # type: ignore[misc]
         # Some views, such as `reshape`, are now and then copies.
         if function.is_view and not self._new(result := function(*args, **kwargs), inputs):
             return result
+        replay.script.is_usable = False
         given = (
             dict(zip((each.name for each in function._schema.arguments), args, strict=False))
             | kwargs
@@ -181,47 +201,3 @@ def _pull_back(
 
 def _is_inexact(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
-
-
-def gradients(
-    call: Callable[[Any], list[Any]], arguments: Sequence[Any], seeds: list[Any], needs: list[bool]
-) -> list[Any]:
-    """Give the gradient of each tensor among some arguments that needs one, laid out as it is."""
-    leaves, structure = tree_flatten(tuple(arguments))
-    replay, sources, likes = _Replay(), [], []
-    numbers = [n for n, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-    places = {n: replay.watch.place(queue_for(leaves[n])._view(leaves[n])) for n in numbers}
-    for number, is_needed in zip(numbers, needs, strict=True):
-        if is_needed:
-            queue, place = queue_for(leaves[number]), places.pop(number)
-            # Each needs a gradient of its own, even where it shares elements with another.
-            if not place.is_dense or any(map(place.meets, places.values())):
-                leaves[number] = leaves[number].clone()
-                place = replay.watch.place(queue._view(leaves[number]))
-            places[number] = place
-            sources.append(backward.Source(place, queue))
-            likes.append(leaves[number])
-    replay.start()
-    try:
-        with _Following(replay):
-            outputs = call(tree_unflatten(leaves, structure))
-    finally:
-        replay.withheld = None
-        replay.stop()
-    seeded = [
-        backward.Seed(replay.watch.place(queue._view(output)), queue, queue._view(seed))
-        for output, seed in zip(outputs, seeds, strict=True)
-        if seed is not None and (queue := queue_for(output))
-    ]
-    del outputs
-    allocator = replay.watch.allocator
-    found = backward.gradients(replay.entries, allocator, seeded, sources)
-    made = (allocator.presented(x.queue, view) for x, view in zip(sources, found, strict=True))
-    return list(map(_laid_out, made, likes))
-
-
-def _laid_out(gradient: Any, like: Any) -> Any:
-    """A compiled graph counts on the strides and the alignment that it was told of."""
-    if gradient.stride() == like.stride() and not gradient.storage_offset():
-        return gradient
-    return torch.empty_like(like).copy_(gradient)

@@ -20,7 +20,8 @@ from crossqueue.compiler.ranges import LIMITS
 from crossqueue.compiler.traversal import assigned, walk
 
 CURSOR = ir.Var(I64, "cursor")
-"""Where the next load is logged. It is assigned to itself after each one that may need that."""
+"""Where the next load is logged. It is assigned to itself after each one that may need that, and at
+the end, where it is counted."""
 
 
 @dataclass(eq=False, slots=True)
@@ -74,7 +75,7 @@ class Accesses:
         self._known: dict[Hashable, tuple[Access, ir.Expr]] = {}
         self.body, self.certain = self._follow(body)
         """The new statements, and the stores that every work-item makes."""
-        self.body = self._with_cursor(self.body)
+        self.body = [*self._with_cursor(self.body), ir.Assign(CURSOR, CURSOR)]
 
     def _follow(self, body: list[ir.Stmt]) -> tuple[list[ir.Stmt], list[Access]]:
         certain: list[Access] = []

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from crossqueue.backends import Backend
 from crossqueue.errors import ArgumentError, UnsupportedError, one_of_type
@@ -131,8 +131,8 @@ class Queue(Submitter):
         With `interop`, it is `fn(ih, *args)`, the data stays on the device, and `fn` must wait for
         the native work that it starts. `adjoint` gives its gradients, as `Kernel.adjoint`'s does.
         """
-        if _native.is_rehearsing():
-            return self.marker()
+        if stand_in := _native.rehearsal():
+            return cast(Event, stand_in.other(self))
         task = Task(self._first, fn, args, "interop" if interop else "host", adjoint)
         return self._submit(task, submissions_of(depends_on))
 
@@ -147,8 +147,8 @@ class Queue(Submitter):
 
         `adjoint` gives its gradients, as `Kernel.adjoint`'s does.
         """
-        if _native.is_rehearsing():
-            return self.marker()
+        if stand_in := _native.rehearsal():
+            return cast(Event, stand_in.other(self))
         task = Task(self._first, fn, args, "native", adjoint)
         return self._submit(task, submissions_of(depends_on))
 

@@ -13,7 +13,7 @@ from crossqueue import forks
 from crossqueue.errors import ArgumentError
 from crossqueue.language.composites import dataclass_fields
 from crossqueue.language.kernel import Func, Launchable
-from crossqueue.runtime._native import Marked, View, completions, is_rehearsing
+from crossqueue.runtime._native import Marked, View, completions, rehearsal
 from crossqueue.runtime.api.array import Array
 from crossqueue.runtime.api.platform import Device
 from crossqueue.runtime.api.queue import Queue
@@ -70,7 +70,7 @@ def autotune(
 
         @functools.wraps(function)
         def tuned(*args: Any, **keywords: Any) -> _T:
-            if completions.rehearsals and is_rehearsing():  # Nothing runs, so any choice serves.
+            if completions.rehearsals and (stand_in := rehearsal()) and stand_in.is_fake:
                 return function(*args, **keywords, **tuner.first_choice(args, keywords))
             # Exact shapes are the quickest to read. A miss finds the tuning for their magnitudes.
             facts: list[Hashable] = []

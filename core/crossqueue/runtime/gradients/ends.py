@@ -27,7 +27,8 @@ def gradients(
     sources: Sequence[tuple[Queue, View]],
 ) -> list[View]:
     ends = _Ends(recorder, began)
-    seeded = [ends.seed(*output, seed) for output, seed in zip(outputs, seeds, strict=True)]
+    own = [recorder.watch.place(view) for _, view in sources]
+    seeded = [ends.seed(*output, seed, own) for output, seed in zip(outputs, seeds, strict=True)]
     wanted = [ends.source(*source) for source in sources]
     return backward.gradients(list(recorder.entries), recorder.watch.allocator, seeded, wanted)
 
@@ -54,12 +55,11 @@ class _Ends:
     def _uses(self, place: Place) -> list[tuple[int, Entry, int]]:
         return [x for x in self._by_space.get(place.space, ()) if x[1].places[x[2]].meets(place)]
 
-    def seed(self, queue: Queue, view: View, given: Any) -> Seed:
+    def seed(self, queue: Queue, view: View, given: Any, sources: Sequence[Place]) -> Seed:
         recorder, place = self._recorder, self._place(view, "the output")
-        uses = self._uses(place)
-        if view.size and not any(
-            n in entry.writes and type(entry) is not Changed for _, entry, n in uses
-        ):
+        writers = (entry for _, entry, n in self._uses(place) if n in entry.writes)
+        is_known = any(type(x) is not Changed for x in writers) or any(map(place.meets, sources))
+        if view.size and not is_known:
             raise GradientError(
                 f"{self._line}: the tape never saw the output, {shown(place)}, being computed: "
                 "compute it inside the `with` block, on the same thread"

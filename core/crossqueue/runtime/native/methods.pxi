@@ -57,9 +57,9 @@ cdef launch_by_name(QueueBase queue, tuple own, PyObject **given, Py_ssize_t cou
             others -= 1
     if others == 0:
         return queue.launch(size, kernel, tuple_of(given, first, count), None, depends_on)
-    if is_rehearsing():
-        return queue.marker()
     if not isinstance(kernel, _kernel_class):
+        if (stand_in := rehearsal()) is not None:
+            return stand_in.other(queue)
         keywords = dict(zip(spelt, tuple_of(given, count, count + len(spelt))))
         keywords.pop("depends_on", None)
         return queue._launch_other(

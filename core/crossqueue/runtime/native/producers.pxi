@@ -161,8 +161,9 @@ def queue_for(array):
     cdef QueueBase queue
     if isinstance(array, ArrayBase):
         return (<View>array).storage.queue
-    if _above.rehearsals is not None and is_rehearsing():
-        return _above.rehearsals[<unsigned long>PyThread_get_thread_ident()](array)
+    if _above.rehearsals is not None and (stand_in := rehearsal()) is not None:
+        if (own := stand_in.queue_for(array)) is not None:
+            return own
     if type(array) is cnp.ndarray:
         tensor.device = DLDevice(DL_CPU, 0)
         key = stream_key(&tensor, 0)

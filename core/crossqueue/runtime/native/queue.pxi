@@ -137,8 +137,8 @@ cdef class QueueBase(PackerBase):
 
     def copy(self, dst, src, *, depends_on=None):
         """Copy between arrays or buffers of one shape and dtype, wherever they are."""
-        if _above.rehearsals is not None and is_rehearsing():
-            return self.marker()
+        if _above.rehearsals is not None and (stand_in := rehearsal()) is not None:
+            return stand_in.other(self)
         cdef View destination = self.view(dst), source = self.view(src)
         self.settle()
         event = self.copy_directly(destination, source, depends_on)
@@ -146,8 +146,8 @@ cdef class QueueBase(PackerBase):
 
     def fill(self, dst, value, *, depends_on=None):
         """Set each element of an array or a buffer."""
-        if _above.rehearsals is not None and is_rehearsing():
-            return self.marker()
+        if _above.rehearsals is not None and (stand_in := rehearsal()) is not None:
+            return stand_in.other(self)
         return self.set_elements(self.view(dst), value, depends_on, False)
 
     def empty(self, shape, dtype="float64", kind="device"):
@@ -214,8 +214,8 @@ cdef class QueueBase(PackerBase):
         return storage
 
     cdef inline launch(self, size, kernel, tuple arguments, Binding binding, depends_on):
-        if _above.rehearsals is not None and is_rehearsing():
-            return self.marker()
+        if _above.rehearsals is not None and (stand_in := rehearsal()) is not None:
+            return stand_in.launch(self, size, kernel, arguments, binding)
         if _fusions != 0 and depends_on is None and may_defer(self):
             event = _above.defer_launch(self, size, kernel, arguments, binding)
             if event is not None:

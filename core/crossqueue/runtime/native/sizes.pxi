@@ -35,6 +35,8 @@ cdef int pack_size(Packed *packed, size) except -1:
         take_extents(packed, size.global_size)
     else:
         as_tuple = isinstance(size, (tuple, list))
+        if as_tuple and type(size) is not tuple:    # Such as PyTorch's Size.
+            size = tuple(size)
         if plain_extents(size):
             take_extents(packed, <tuple>size)
         elif not pack_axes(packed, (size,) if type(size) is range else size):

@@ -33,17 +33,18 @@ cdef class Completions:
     cdef public object batch_lock
     cdef public object forks_postponed
     cdef public object defer_launch
-    cdef public dict rehearsals     # by thread, while any has one: what stands in for `queue_for`
+    cdef public dict rehearsals     # by thread, while any has one: what takes its commands instead
 
 
 cdef Completions _above = Completions()
 completions = _above
 
 
-cpdef bint is_rehearsing() except -1:
-    """Say whether this thread runs a function only for its results' shapes, and submits nothing."""
-    return _above.rehearsals is not None and (
-        <unsigned long>PyThread_get_thread_ident() in _above.rehearsals)
+cpdef rehearsal():
+    """Give what takes this thread's commands, while it runs a function that is to submit nothing."""
+    if _above.rehearsals is None:
+        return None
+    return _above.rehearsals.get(<unsigned long>PyThread_get_thread_ident())
 
 
 cdef uint64_t _clock = 0
