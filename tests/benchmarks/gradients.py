@@ -74,7 +74,7 @@ def by_tape(q, start, k, seen, steps):
 def by_warp(q, start, k, seen, steps):
     import warp as wp
 
-    wp.config.quiet = True
+    wp.config.log_level = wp.LOG_WARNING
     real = wp.float64 if k.dtype == np.float64 else wp.float32
     field = wp.array2d(dtype=real)
 
@@ -83,11 +83,11 @@ def by_warp(q, start, k, seen, steps):
         return real(0.5) * (k[i, j] + k[a, b]) * (u[a, b] - u[i, j])
 
     @wp.kernel(module="unique")
-    def step(new: field, u: field, k: field):
+    def step(out: field, u: field, k: field):
         i, j = wp.tid()
         total = flux(u, k, i, j, (i + 1) % N, j) + flux(u, k, i, j, (i + N - 1) % N, j)
         total += flux(u, k, i, j, i, (j + 1) % N) + flux(u, k, i, j, i, (j + N - 1) % N)
-        new[i, j] = u[i, j] + real(wp.static(DT)) * total
+        out[i, j] = u[i, j] + real(wp.static(DT)) * total
 
     device = "cpu" if q.device.type == "cpu" else "cuda:0"
     own = wp.array(k.numpy(), device=device, requires_grad=True)

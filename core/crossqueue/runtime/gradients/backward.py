@@ -37,7 +37,8 @@ def gradients(
     active: dict[int, Intervals] = defaultdict(Intervals)
     wanted: list[Numbers] = []
     for time, entry in enumerate(entries):
-        for place in (sources[number].place for number in starting.get(time, ())):
+        for number in starting.get(time, ()):
+            place = sources[number].place
             active[place.space].set(place.low, place.high, True)
         wanted.append(_follow(entry, active))
 
@@ -61,27 +62,25 @@ def gradients(
         seeded = frozenset(
             [number for number in entry.writes if shadows.is_live(entry.places[number])]
         )
-        if wanted[time] and (seeded or (has_begun and isinstance(entry, Read))):
+        if wanted[time] and (seeded or (has_begun and type(entry) is Read)):
             entry.reverse(wanted[time], seeded, shadows)
-        has_begun |= bool(seeded) and not isinstance(entry, Changed)
-        read(time)
+        has_begun = has_begun or (bool(seeded) and type(entry) is not Changed)
+        if time in starting:
+            read(time)
     return [results[number] for number in range(len(sources))]
 
 
 def _follow(entry: Entry, active: dict[int, Intervals]) -> Numbers:
     """Give the entry's arrays that depend on a source, and note which do after it."""
-    places = entry.places
-    wanted = frozenset(
-        [
-            n
-            for n, x in enumerate(places)
-            if x.space in active and active[x.space].meets(x.low, x.high)
-        ]
-    )
-    if wanted:
-        for place in (places[number] for number in entry.covered):
-            if place.is_dense:
+    places, found = entry.places, []
+    for number, place in enumerate(places):
+        if (own := active[place.space]) and own.meets(place.low, place.high):
+            found.append(number)
+    if wanted := frozenset(found):
+        reached = entry.reached(wanted)
+        for number in entry.covered:
+            if (place := places[number]).is_dense and number not in reached:
                 active[place.space].set(place.low, place.high, False)
-        for place in (places[number] for number in entry.reached(wanted)):
-            active[place.space].set(place.low, place.high, True)
+        for number in reached:
+            active[places[number].space].set(places[number].low, places[number].high, True)
     return wanted

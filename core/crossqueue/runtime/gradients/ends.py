@@ -38,10 +38,6 @@ class _Ends:
         self._recorder = recorder
         self._began = began
         self._line = recorder.line()
-        self._by_space: dict[int, list[tuple[int, Entry, int]]] = {}
-        for time, entry in enumerate(recorder.entries):
-            for number, place in enumerate(entry.places):
-                self._by_space.setdefault(place.space, []).append((time, entry, number))
 
     def _place(self, view: View, what: str) -> Place:
         place = self._recorder.watch.place(view)
@@ -53,7 +49,9 @@ class _Ends:
         return place
 
     def _uses(self, place: Place) -> list[tuple[int, Entry, int]]:
-        return [x for x in self._by_space.get(place.space, ()) if x[1].places[x[2]].meets(place)]
+        return [
+            x for x in self._recorder.uses.get(place.space, ()) if x[1].places[x[2]].meets(place)
+        ]
 
     def seed(self, queue: Queue, view: View, given: Any, sources: Sequence[Place]) -> Seed:
         recorder, place = self._recorder, self._place(view, "the output")
@@ -111,5 +109,5 @@ class _Ends:
 
     def _is_near(self, place: Place, uses: Sequence[object]) -> bool:
         return bool(uses) or (
-            place.space in self._by_space and not self._recorder.watch.is_shared(place)
+            place.space in self._recorder.uses and not self._recorder.watch.is_shared(place)
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from crossqueue.compiler.autodiff.derivative import Derivative, Operand, Pass, Reverse, Temporary
+from crossqueue.compiler.autodiff.derivative import Derivative, Pass, Reverse, Temporary
 from crossqueue.errors import GradientError
 from crossqueue.language.launching import Reduction
 from crossqueue.runtime._native import View
@@ -24,50 +24,46 @@ def run(
     shadows: Mapping[int, View],
     value: Callable[[int], View],
 ) -> None:
-    arrays = {Operand("shadow", number): view for number, view in shadows.items()}
-
-    def temporary(name: object, kind: Temporary) -> None:
-        arrays[Operand("temporary", name)] = view = allocator.empty(
-            queue, (kind.length,), kind.dtype
-        )
-        if kind.is_zeroed:
-            queue.fill(view, 0)
-
-    def operand(given: Operand | int) -> object:
-        if isinstance(given, int):
-            return given
-        if given.role == "sum":
-            return Reduction(arrays[Operand("temporary", given.name)], "sum")
-        if given not in arrays:
-            arrays[given] = value(given.name)
-        return arrays[given]
-
-    def launch(one: Pass) -> None:
+    arrays: dict[tuple[str, object], View] = {("shadow", n): view for n, view in shadows.items()}
+    for name, kind in reverse.temporaries.items():
+        arrays["temporary", name] = _temporary(queue, allocator, kind)
+    for one in (reverse.counting, *reverse.passes) if reverse.counting else reverse.passes:
+        if one is reverse.counting:
+            _refuse_in_a_graph(queue, one)
         for numbers in reverse.scratch:
-            if any(Operand("scratch", number) in one.operands for number in numbers):
+            if any(("scratch", number) in one.operands for number in numbers):
                 copies = allocator.like(queue, *(places[number] for number in numbers))
                 for number, copy in zip(numbers, copies, strict=True):
-                    arrays[Operand("scratch", number)] = copy
+                    arrays["scratch", number] = copy
                     queue.copy(without_repeats(copy), without_repeats(value(number)))
-        arguments = map(operand, derivative.arguments(one))
+        arguments: list[object] = [
+            x if isinstance(x, int)
+            else value(x.name) if x.role == "value"
+            else Reduction(arrays["temporary", x.name], "sum") if x.role == "sum"
+            else arrays[x]
+            for x in derivative.arguments(one)
+        ]  # fmt: skip
         if one.size is None:
             queue.single_task(one.kernel, *arguments)
         else:
             queue.parallel_for(one.size, one.kernel, *arguments)
+        if one is reverse.counting:
+            wait_for_array(total := arrays["temporary", "total"])
+            log = reverse.temporaries["log"]._replace(length=max(int(transfers.read(total)[0]), 1))
+            arrays["temporary", "log"] = _temporary(queue, allocator, log)
 
-    for name, kind in reverse.temporaries.items():
-        temporary(name, kind)
-    if reverse.counting is not None:
-        if queue._records or queue._first.capturing():
-            name = reverse.counting.kernel.name.removesuffix("_count")
-            raise GradientError(
-                f"{name} reads what it has written, in a loop whose length depends on data. Its "
-                "reverse pass must wait for that length, which a graph cannot: carry the value in "
-                "a variable"
-            )
-        launch(reverse.counting)
-        wait_for_array(total := arrays[Operand("temporary", "total")])
-        length = max(int(transfers.read(total)[0]), 1)
-        temporary("log", reverse.temporaries["log"]._replace(length=length))
-    for one in reverse.passes:
-        launch(one)
+
+def _temporary(queue: Queue, allocator: Allocator, kind: Temporary) -> View:
+    view = allocator.empty(queue, (kind.length,), kind.dtype)
+    if kind.is_zeroed:
+        queue.fill(view, 0)
+    return view
+
+
+def _refuse_in_a_graph(queue: Queue, counting: Pass) -> None:
+    if queue._records or queue._first.capturing():
+        raise GradientError(
+            f"{counting.kernel.name.removesuffix('_count')} reads what it has written, in a loop "
+            "whose length depends on data. Its reverse pass must wait for that length, which a "
+            "graph cannot: carry the value in a variable"
+        )

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import bisect
-import math
 import operator
-from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from crossqueue.dtypes import DType
@@ -25,24 +23,16 @@ class Place(NamedTuple):
     dtype: DType
     low: int
     high: int
+    is_dense: bool
+    """Each byte of its range is in just one element."""
 
     @classmethod
     def of(cls, view: View, space: int) -> Place:
         address = view._offset + (0 if view._buffer is not None else view._storage.handle)
         low, high = view._span
-        return cls(
-            space, address, view.shape, view.strides, view.dtype, address + low, address + high
-        )
-
-    @property
-    def is_dense(self) -> bool:
-        """Whether each byte of its range is in just one element."""
-        covered = self.dtype.itemsize
-        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
-            if extent > 1 and stride != covered:
-                return not math.prod(self.shape)
-            covered *= extent
-        return True
+        layout = view.shape, view.strides, view.dtype
+        is_dense = view._contiguous or _is_dense(*layout)
+        return cls(space, address, *layout, address + low, address + high, is_dense)
 
     @property
     def is_inexact(self) -> bool:
@@ -56,30 +46,35 @@ class Place(NamedTuple):
         return View._over(memory, self.address - origin, self.shape, self.strides, self.dtype)
 
 
-class Intervals:
-    """A set of bytes."""
+def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> bool:
+    covered = dtype.itemsize
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        if extent > 1 and stride != covered:
+            return False
+        covered *= extent
+    return True
 
-    def __init__(self) -> None:
-        self._ends: list[int] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._ends)
+class Intervals(list[int]):
+    """A set of bytes, as the ends of its runs. Most often it has one run, or none."""
 
     def set(self, low: int, high: int, is_member: bool) -> None:
-        if low < high:
-            first, last = bisect.bisect_left(self._ends, low), bisect.bisect_right(self._ends, high)
-            self._ends[first:last] = [low] * (first % 2 != is_member) + [high] * (
-                last % 2 != is_member
-            )
+        if not self or (low <= self[0] and self[-1] <= high):
+            self[:] = (low, high) if is_member and low < high else ()
+        elif low < high:
+            first, last = bisect.bisect_left(self, low), bisect.bisect_right(self, high)
+            self[first:last] = [low] * (first % 2 != is_member) + [high] * (last % 2 != is_member)
 
     def meets(self, low: int, high: int) -> bool:
-        first = bisect.bisect_right(self._ends, low)
-        return low < high and (first % 2 == 1 or first < bisect.bisect_left(self._ends, high))
+        first = bisect.bisect_right(self, low)
+        return low < high and (first % 2 == 1 or (first < len(self) and self[first] < high))
 
-    def gaps(self, low: int, high: int) -> Iterator[tuple[int, int]]:
-        first, last = bisect.bisect_right(self._ends, low), bisect.bisect_left(self._ends, high)
-        ends = [low] * (first % 2 == 0) + self._ends[first:last] + [high] * (last % 2 == 0)
-        return zip(ends[::2], ends[1::2], strict=True) if low < high else iter(())
+    def gaps(self, low: int, high: int) -> list[tuple[int, int]]:
+        first, last = bisect.bisect_right(self, low), bisect.bisect_left(self, high)
+        if low == high or (first == last and first % 2):
+            return []
+        ends = [low] * (first % 2 == 0) + self[first:last] + [high] * (last % 2 == 0)
+        return list(zip(ends[::2], ends[1::2], strict=True))
 
 
 class Ranged(Generic[_T]):

@@ -53,6 +53,8 @@ class Recorder:
 
     def __init__(self, allocator: Allocator, watch: type[Watch] = Watch) -> None:
         self.entries: list[Entry] = []
+        self.uses: dict[int, list[tuple[int, Entry, int]]] = {}
+        """Each space's: by the entry's place on the tape, the entry, and the array's number."""
         self.watch = watch(allocator, self)
         self.seen: set[int] = set()
         """Spaces that were used, though perhaps by no entry."""
@@ -99,8 +101,13 @@ class Recorder:
 
     def note(self, entry: Entry) -> None:
         entry.line = self.line()
-        self.entries.append(entry)
+        self._append(entry)
         self._changes.clear()
+
+    def _append(self, entry: Entry) -> None:
+        for number, place in enumerate(entry.places):
+            self.uses.setdefault(place.space, []).append((len(self.entries), entry, number))
+        self.entries.append(entry)
 
     def _follows(self) -> bool:
         """A task's own work is the task's, and a graph that is being recorded runs nothing."""
@@ -152,8 +159,8 @@ class Recorder:
             and (place := self.watch.place(view)) not in self._changes
         ):
             self.watch.spoil(place, line := self.line())
-            self.entries.append(change := Changed(place))
-            change.line = line
+            (change := Changed(place)).line = line
+            self._append(change)
             self._changes.add(place)
 
     def shared(self, storage: Storage) -> None:

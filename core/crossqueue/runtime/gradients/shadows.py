@@ -7,6 +7,7 @@ a fill, or any memory.
 from __future__ import annotations
 
 import bisect
+import operator
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -23,6 +24,7 @@ from crossqueue.runtime.gradients import launches
 from crossqueue.runtime.gradients.memory import ALIGNMENT, Allocator
 from crossqueue.runtime.gradients.places import Intervals, Place
 
+_low = operator.attrgetter("low")
 _BYTE = np.dtype(np.uint8)
 
 
@@ -74,21 +76,22 @@ class Shadows:
         if place.low == place.high:
             return _Block(place.low, place.high)
         blocks = self._blocks[place.space]
-        return blocks[bisect.bisect_right(blocks, place.low, key=lambda block: block.low) - 1]
+        return blocks[len(blocks) > 1 and bisect.bisect_right(blocks, place.low, key=_low) - 1]
 
     def is_live(self, place: Place) -> bool:
-        return self._block(place).live.meets(place.low, place.high)
+        live = self._block(place).live
+        return bool(live) and live.meets(place.low, place.high)
 
     def is_blank(self, place: Place) -> bool:
         """Say whether a place's shadow is zero, and may be overwritten rather than added to."""
-        return not self.is_live(place) and place.is_dense
+        return place.is_dense and not self.is_live(place)
 
     def of(
         self, place: Place, queue: Queue, *, updates: bool = True, overwrites: bool = False
     ) -> View:
         """Give a place's shadow, where a queue reaches it."""
         block = self._block(place)
-        gaps = [] if overwrites else list(block.live.gaps(place.low, place.high))
+        gaps = () if overwrites else block.live.gaps(place.low, place.high)
         is_far = block.queue is None or block.queue._device_context is not queue._device_context
         if is_far or (block.is_borrowed and updates):
             old = block.storage and block.bytes(block.low, block.high)
@@ -99,7 +102,8 @@ class Shadows:
                 queue.copy(block.bytes(block.low, block.high), old)
         for gap in gaps:
             queue.fill(block.bytes(*gap), 0)
-        block.live.set(place.low, place.high, True)
+        if gaps or overwrites:
+            block.live.set(place.low, place.high, True)
         assert block.storage is not None
         return place.over(block.storage, block.origin)
 
