@@ -142,6 +142,20 @@ def test_a_narrow_store_is_mended_in_any_address_space(kind):
     )
 
 
+@pytest.mark.parametrize("relation", ["lt", "le", "gt", "ge"])
+@pytest.mark.parametrize("bound", [-1, -3, -(2**15)])
+def test_a_falling_counters_high_bound_is_moved_and_means_the_same(relation, bound):
+    test = f"\tsetp.{relation}.u16 \t%p1, %rs1, {bound};"
+    assert mended(test) == test
+    pattern = r"add.u16 %moved, %rs1, (\d+); setp.(\w\w).u16 %p1, %moved, (\d+);"
+    shift, moved, limit = re.search(pattern, mended(f"\tadd.s16 \t%rs1, %rs1, -2;\n{test}")).groups()
+    counters = np.arange(2**16, dtype=np.uint16)
+    np.testing.assert_array_equal(
+        getattr(counters + int(shift), f"__{moved}__")(int(limit)),
+        getattr(counters, f"__{relation}__")(bound + 2**16),
+    )
+
+
 def test_a_root_is_taken_only_after_the_test_that_guards_it():
     @xq.kernel
     def count(i, x, out):

@@ -474,6 +474,17 @@ def test_a_load_in_a_branch_is_not_moved_past_a_store(queue, dtype):
     np.testing.assert_array_equal(run(queue, 37, swap, x, skips, 2)[0], x + 2 * skips)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_loop_that_counts_down_in_steps_ends_at_a_constant(queue, dtype):
+    @xq.kernel
+    def count(i, x, starts):
+        for stop, step in ((-1, -2), (3, -3), (-7, -4)):
+            for _ in range(starts[i], stop, step):
+                x[i] = 0.5 * x[i] + 1
+
+    check_kernel(queue, 24, count, np.zeros(24, np.float32), np.arange(-3, 21, dtype=dtype))
+
+
 @pytest.mark.backend("host", "cuda", "hip")
 def test_a_targets_own_functions(queue):
     @xq.kernel
