@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -46,13 +46,6 @@ def replaced(values: Sequence[Any], cls: Any, change: Callable[[Any], Any]) -> t
     )
 
 
-class Into(NamedTuple):
-    """Tensors that the gradients had best be computed in. That at `heir` is the one seed."""
-
-    heir: int
-    places: list[Any]
-
-
 class Backward:
     def __init__(
         self, call: Callable[[Sequence[Any], dict[str, Any]], Any], constants: Constants
@@ -68,27 +61,26 @@ class Backward:
         needs: list[bool],
         arguments: Sequence[Any],
         keywords: dict[str, Any],
-        into: Into | None = None,
+        heir: int | None = None,
     ) -> list[Any]:
-        """Give each needed gradient, laid out as its input is."""
-        inputs, heir = tensors_in(arguments), into and into.heir
-        (outline := Trace(holds=False)).add([*inputs, *seeds])
+        """Give each needed gradient, laid out as its input is. `heir` may overwrite the seed."""
+        inputs = tensors_in(arguments)
+        (trace := Trace(holds=True)).add([*inputs, *seeds])
         others = repr(
             (replaced(arguments, torch.Tensor, lambda x: x.device), keywords, self._constants.now())
         )
-        key = *outline.facts, *needs, heir, others
+        key = *trace.facts, *needs, heir, others
         if (known := self._scripts.get(key)) is not None:
             script, cloned = known
-            given = _with_clones(arguments, cloned)
-            trace = Trace(holds=True)
-            trace.add([*(own := tensors_in(given)), *seeds])
+            given, own = _with_clones(arguments, cloned), inputs
+            if cloned:
+                (trace := Trace(holds=True)).add([*(own := tensors_in(given)), *seeds])
             with trace:
                 trace.add(tensors_in(self._call(given, keywords)))
             if trace.is_plain and trace.facts == script.facts:
                 likes = [tensor for tensor, is_needed in zip(own, needs, strict=True) if is_needed]
-                return script.run(
-                    trace.launches.pop()[0], trace.firsts, likes, into and into.places
-                )
+                return script.run(trace.launches.pop()[0], trace.firsts, likes)
+        del trace
         cloned = _entangled(inputs, needs)
         found, script = self._by_tape(seeds, needs, _with_clones(arguments, cloned), keywords, heir)
         if len(self._scripts) >= _MAX_SCRIPTS:

@@ -15,8 +15,9 @@ import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from crossqueue import __version__
 from crossqueue.errors import ArgumentError, one_of_type
-from crossqueue.torch._backward import Backward, Into, replaced, tensors_in
+from crossqueue.torch._backward import Backward, replaced, tensors_in
 from crossqueue.torch._constants import Constants
 from crossqueue.torch._rehearsals import Fake
 
@@ -66,7 +67,8 @@ def _name_for(function: Any) -> str:
     """PyTorch's caches go by the name, and a second operator of a name replaces the first."""
     code = function.__code__
     numbers = [each for each in code.co_consts if not hasattr(each, "co_code")]
-    digest = hashlib.sha256(code.co_code + repr((code.co_names, numbers)).encode()).hexdigest()
+    facts = repr((code.co_names, numbers, __version__))
+    digest = hashlib.sha256(code.co_code + facts.encode()).hexdigest()
     name = re.sub(r"^(?=\d)|\W", "_", f"{function.__name__}_{digest[:8]}", flags=re.ASCII)
     with _lock:
         _taken[name] += 1
@@ -86,15 +88,25 @@ class _Operator:
         own = f"(Tensor?[] _seeds, bool[] _needs, {parameters}) -> Tensor[]".replace(", )", ")")
         self._backward = define(f"{name}_backward", self._apart, mutates_args=(), schema=own)
         self._backward.register_fake(lambda _, needs, /, *given, **named: _empty(needs, given))
-        first = "Tensor(a!) _seed, Tensor(b!)[] _others, int _heir, bool[] _needs"
-        own = f"({first}, {parameters}) -> ()"
-        changed = "_seed", "_others"
-        self._backward_ = define(
-            f"{name}_backward_",
-            self._in_place,
-            mutates_args=changed,
-            schema=own.replace(", )", ")"),
+        # A compiled graph calls these, by how many further gradients there are. They are defined
+        # without `custom_op`, whose wrappers take longer than the launch.
+        self._library = torch.library.Library("crossqueue", "FRAGMENT")
+        self._in_place_by_count = [
+            self._define_in_place(name.partition("::")[2], parameters, count)
+            for count in range(parameters.count("Tensor"))
+        ]
+
+    def _define_in_place(self, name: str, parameters: str, count: int) -> Any:
+        name, results = f"{name}_backward_{count}", ", ".join(["Tensor"] * count)
+        own = f"(Tensor(a!) _seed, int _heir, bool[] _needs, {parameters}) -> ({results})"
+        self._library.define(name + own, tags=[torch.Tag.pt2_compliant_tag])
+        self._library.impl(name, self._in_place, "CompositeExplicitAutograd")
+        torch.library.register_fake(
+            f"crossqueue::{name}",
+            lambda _, heir, needs, /, *given, **named: _without(heir, _empty(needs, given)),
+            lib=self._library,
         )
+        return getattr(torch.ops.crossqueue, name).default
 
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Autocast is off, since the backward pass must run the same operations again."""
@@ -137,9 +149,9 @@ class _Operator:
         if (heir := self._heir(seeds, ctx.needs, arguments, ctx.keywords)) is None:
             gradients = self._backward(seeds, ctx.needs, *arguments, **ctx.keywords)
         else:
-            gradients = _empty(ctx.needs, arguments)
-            gradients[heir], others = seeds[0].clone(), gradients[:heir] + gradients[heir + 1 :]
-            self._backward_(gradients[heir], others, heir, ctx.needs, *arguments, **ctx.keywords)
+            seed, in_place = seeds[0].clone(), self._in_place_by_count[sum(ctx.needs) - 1]
+            gradients = tensors_in(in_place(seed, heir, ctx.needs, *arguments, **ctx.keywords))
+            gradients.insert(heir, seed)
         found = iter(gradients)
 
         def gradient(argument: object) -> object:
@@ -162,6 +174,8 @@ class _Operator:
         """
         if len(seeds) != 1 or not isinstance(seed := seeds[0], FunctionalTensor):
             return None
+        if sum(needs) > len(self._in_place_by_count):
+            return None
         is_elementwise = self._rehearse(arguments, keywords)[1].is_elementwise()
         wanted = [x for x, is_needed in zip(tensors_in(arguments), needs, strict=True) if is_needed]
         for number, each in enumerate(wanted if is_elementwise else ()):
@@ -176,20 +190,18 @@ class _Operator:
         return self._gradients(seeds, needs, arguments, keywords)
 
     def _in_place(
-        self,
-        seed: Any,
-        others: list[Any],
-        heir: int,
-        needs: list[bool],
-        /,
-        *arguments: Any,
-        **keywords: Any,
-    ) -> None:
-        places = [*others[:heir], seed, *others[heir:]]
-        found = self._gradients([seed], needs, arguments, keywords, Into(heir, places))
-        for place, gradient in zip(places, found, strict=True):
-            if gradient is not place:
-                place.copy_(gradient)
+        self, seed: Any, heir: int, needs: list[bool], /, *arguments: Any, **keywords: Any
+    ) -> Any:
+        found = self._gradients([seed], needs, arguments, keywords, heir)
+        if found[heir] is not seed:
+            seed.copy_(found[heir])
+        return _without(heir, found)
+
+
+def _without(heir: int, gradients: list[Any]) -> Any:
+    """Give the others as an operator returns that many."""
+    others = (*gradients[:heir], *gradients[heir + 1 :])
+    return others[0] if len(others) == 1 else others or None
 
 
 def _empty(needs: list[bool], arguments: Sequence[Any]) -> list[Any]:

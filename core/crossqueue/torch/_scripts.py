@@ -48,7 +48,6 @@ class Script:
         self._steps: list[_Step] = []
         self._allocations: dict[int, tuple[int, Any]] = {}
         self._results: list[int] = []
-        self._heir: int | None = None
         self._last_uses: dict[int, int] = {}
 
     def note(self, queue: Queue, command: Command | None) -> None:
@@ -99,7 +98,7 @@ class Script:
         """`heir` has the place of a result that may overwrite the seed, its input and that seed."""
         assert self._trace is not None
         arrays = list(map(self._array, results))
-        self._results, self._heir = [each.memory for each in arrays], heir[0] if heir else None
+        self._results = [each.memory for each in arrays]
         self.is_usable &= self._trace.is_plain and all(number < 0 for number in self._results)
         if (
             heir is not None
@@ -130,16 +129,13 @@ class Script:
                 for each in uses:
                     each.memory = seed.memory
 
-    def run(
-        self, queue: Queue, tensors: list[Any], likes: Sequence[Any], places: Sequence[Any] | None
-    ) -> list[Any]:
+    def run(self, queue: Queue, tensors: list[Any], likes: Sequence[Any]) -> list[Any]:
         """Take the first tensor of each of a trace's memories, and drop each after its last use."""
         held = {number: each for number, each in enumerate(tensors) if number in self._last_uses}
         tensors.clear()
-        for at, (number, like) in enumerate(zip(self._results, likes, strict=True)):
+        for number, like in zip(self._results, likes, strict=True):
             if number < 0:
-                is_fit = places and at != self._heir and places[at].stride() == like.stride()
-                held[number] = places[at] if places and is_fit else torch.empty_like(like)
+                held[number] = torch.empty_like(like)
         results = [held[number] for number in self._results]
         storages: dict[int, Storage] = {n: queue._view(each)._storage for n, each in held.items()}
         del held

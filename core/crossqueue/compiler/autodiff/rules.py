@@ -94,7 +94,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "add": lambda r, a, b: (1, 1),
     "sub": lambda r, a, b: (1, -1),
     "mul": lambda r, a, b: (b, a),
-    "div": lambda r, a, b: (1 / b, -r / b),
+    "div": lambda r, a, b: (inverse := 1 / b, -r * inverse),
     "fma": lambda r, a, b, c: (b, a, 1),
     "neg": lambda r, x: -1,
     "abs": lambda r, x: x.choose("eq", 0, 0, x.sign()),
