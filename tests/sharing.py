@@ -19,6 +19,7 @@ FAULTS_OF_DRIVERS = {
     "test_a_long_loop_adds_and_multiplies_in_its_order",
     "test_the_least_integer_is_its_own_negation_whatever_uses_it",
     "test_a_negation_is_kept_across_a_barrier",
+    "test_sums_from_loops_whose_lengths_differ_between_items",
     "test_in_a_graph",
 }
 

@@ -36,6 +36,7 @@ def test_example(name, device, queue, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("name", "picture"),
     [
+        ("inverse_heat", "conductivity.png"),
         ("lattice_boltzmann", "wake.png"),
         ("molecular_dynamics", "atoms.png"),
         ("path_tracer", "path_tracer.png"),

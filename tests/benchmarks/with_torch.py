@@ -102,7 +102,10 @@ def compare(tokens, width, hidden, depth, mode):
     peaks = [trainer.peak_bytes(x) for trainer in trainers] if mode == "default" else None
     memory = f"{peaks[0] / peaks[1]:.3f} of {peaks[1] / 2**20:.0f} MiB" if peaks else ""
     model = f"{depth} x ({width}, {hidden}), {tokens} tokens"
-    print(f"| {model} | {mode} | {ours / theirs:.3f} of {1e3 * theirs:.2f} ms | {memory} |", flush=True)
+    print(
+        f"| {model} | {mode} | {ours / theirs:.3f} of {1e3 * theirs:.2f} ms | {memory} |",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

@@ -130,7 +130,7 @@ def test_hidden_gpus_are_explained(run_script):
 
 
 @needs("torch")  # It brings cuBLAS and cuDNN.
-@pytest.mark.parametrize("name", ["adopt", "cublas", "cudnn", "torch_autograd"])
+@pytest.mark.parametrize("name", ["adopt", "cublas", "cudnn"])
 def test_example(name, run_script):
     assert "matches" in run_script((EXAMPLES / f"cuda_{name}.py").read_text())
 

@@ -148,7 +148,9 @@ def test_a_falling_counters_high_bound_is_moved_and_means_the_same(relation, bou
     test = f"\tsetp.{relation}.u16 \t%p1, %rs1, {bound};"
     assert mended(test) == test
     pattern = r"add.u16 %moved, %rs1, (\d+); setp.(\w\w).u16 %p1, %moved, (\d+);"
-    shift, moved, limit = re.search(pattern, mended(f"\tadd.s16 \t%rs1, %rs1, -2;\n{test}")).groups()
+    shift, moved, limit = re.search(
+        pattern, mended(f"\tadd.s16 \t%rs1, %rs1, -2;\n{test}")
+    ).groups()
     counters = np.arange(2**16, dtype=np.uint16)
     np.testing.assert_array_equal(
         getattr(counters + int(shift), f"__{moved}__")(int(limit)),

@@ -1,6 +1,8 @@
 """`crossqueue.torch.op`, against PyTorch's own operations and its own checks."""
 
 import math
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -232,3 +234,29 @@ def test_mistakes(random):
         slope.sum().backward()
     with pytest.raises(xq.ArgumentError, match="cannot be an operator.*annotation"):
         crossqueue.torch.op(lambda x: x)
+
+
+def test_the_example_trains(capsys):
+    example = Path(__file__).parents[2] / "docs/examples/torch_network.py"
+    runpy.run_path(str(example), run_name="__main__")
+    assert "The loss is 0.00" in capsys.readouterr().out
+
+
+def test_a_repeated_backward_pass_follows_the_function(random):
+    """From the second on, it repeats the commands of the first if the launch is the same."""
+    settings = {"gain": 2.0, "shift": 0}
+
+    @xq.kernel
+    def bend(i, out, x, gain, shift: xq.Const):
+        out[i] = gain * x[i] * x[i - shift]
+
+    @crossqueue.torch.op
+    def bent(x: torch.Tensor) -> torch.Tensor:
+        xq.queue_for(x).parallel_for(len(x), bend, out := torch.empty_like(x), x, **settings)
+        return out
+
+    for function in (bent, torch.compile(bent, fullgraph=True, backend="aot_eager")):
+        for gain, shift in (2.0, 0), (2.0, 0), (3.0, 0), (3.0, 1), (3.0, 1), (2.0, 0):
+            settings.update(gain=gain, shift=shift)
+            x = random(300)
+            assert_alike(lambda: function(x), lambda: gain * x * x.roll(shift), x)  # noqa: B023

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import crossqueue as xq
+from crossqueue.testing._random_gradients import make_case
+from crossqueue.testing.test_random_gradients import problems_of
 from crossqueue.testing._commands import increment
 
 pytestmark = pytest.mark.backend("opencl")
@@ -167,3 +169,8 @@ except xq.ArgumentError as error:
     print(error)
 """)
     assert printed.startswith("121 1225\n") and "take 1008 bytes" in printed
+
+
+def test_a_sine_beside_a_cosine_does_not_crash_the_compiler(queue):
+    """Each sine's derivative is a cosine, and Intel's CPU runtime fails on this kernel's pairs."""
+    assert problems_of(make_case(90), queue) == []

@@ -119,6 +119,22 @@ def test_many_groups_of_a_stencil_a_gather_and_a_sum(queue):
         np.testing.assert_allclose(gradient.numpy(), answer, rtol=1e-9, atol=1e-10)
 
 
+def test_sums_from_loops_whose_lengths_differ_between_items(queue):
+    """Intel's CPU runtime makes no vectors of this reverse pass."""
+
+    @xq.kernel
+    def pick(i, out, x, w):
+        total = -0.15
+        for turn in range(i % 4):
+            terms = xq.private_array(4, np.float64)
+            for k in range(4):
+                terms[k] = w[k] * x[i]
+            total += terms[turn % 4]
+        out[i] = total * total
+
+    check_kernel(queue, 20, pick, 20, values(20), values(4, 1))
+
+
 def test_an_element_that_all_items_write_counts_once(queue):
     @xq.kernel
     def same(i, out, x):

@@ -80,17 +80,22 @@ struct Runtime {
     }
 };
 
-// PoCL makes a shuffle a barrier of the whole group. Where only some sub-groups reach one, it runs
-// the others through the same branch on whatever its stack holds. Intel's sub-groups are vectors.
-const Runtime &runtime_for(const SpirV &spirv) {
-    if (spirv.needs(SpirV::SUBGROUP_SHUFFLE_INTEL)) {
-        static const Runtime intel("Intel(R) OpenCL");
-        return intel;
-    }
-    static const Runtime pocl("Portable Computing Language");
-    return pocl;
+const Runtime &pocl() {
+    static const Runtime runtime("Portable Computing Language");
+    return runtime;
 }
 
+// PoCL makes a shuffle a barrier of the whole group. Where only some sub-groups reach one, it runs
+// the others through the same branch on whatever its stack holds. Intel's sub-groups are vectors,
+// but its compiler may crash on a sine beside a cosine.
+const Runtime &runtime_for(const SpirV &spirv) {
+    bool may_crash = spirv.functions.count(SpirV::SIN) && spirv.functions.count(SpirV::COS);
+    if (!spirv.needs(SpirV::SUBGROUP_SHUFFLE_INTEL) || may_crash) return pocl();
+    static const Runtime intel("Intel(R) OpenCL");
+    return intel;
+}
+
+// Gives nothing for a kernel that Intel's runtime left scalar, whose shuffles would do nothing.
 cl_program build(const Runtime &runtime, const std::string &binary, std::string &log) {
     cl_int status;
     cl_program program =
@@ -100,11 +105,14 @@ cl_program build(const Runtime &runtime, const std::string &binary, std::string 
         return nullptr;
     }
     status = clBuildProgram(program, 0, nullptr, nullptr, nullptr, nullptr);
-    if (status == CL_SUCCESS) return program;
     size_t size = 0;
     clGetProgramBuildInfo(program, runtime.device, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
     log.resize(size);
     clGetProgramBuildInfo(program, runtime.device, CL_PROGRAM_BUILD_LOG, size, log.data(), nullptr);
+    if (status == CL_SUCCESS && log.find("was not vectorized") == log.npos) {
+        log.clear();
+        return program;
+    }
     clReleaseProgram(program);
     return nullptr;
 }
@@ -127,7 +135,7 @@ ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t owner,
     lock.unlock();
 
     SpirV spirv(binary);
-    const Runtime &runtime = runtime_for(spirv);
+    const Runtime *runtime = &runtime_for(spirv);
     auto y_first = spirv.needs(SpirV::SUBGROUP_SHUFFLE_INTEL) ? walk_y_first(binary) : std::nullopt;
     std::string log;
     cl_program program = nullptr;
@@ -135,8 +143,11 @@ ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t owner,
         log = "this device has no native format";
     else if (!device->fp64 && spirv.needs(SpirV::FLOAT64))
         log = "double is not supported on this device";
-    else
-        program = build(runtime, y_first ? y_first->binary : binary, log);
+    else {
+        const std::string &built = y_first ? y_first->binary : binary;
+        program = build(*runtime, built, log);
+        if (!program && runtime != &pocl()) program = build(*(runtime = &pocl()), built, log);
+    }
 
     lock.lock();
     if (log_handle) {
@@ -148,7 +159,7 @@ ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t owner,
     dump(binary);
     auto *module = create<Module>(find<Context>(context));
     module->program = program;
-    module->runtime = &runtime;
+    module->runtime = runtime;
     module->parameters = spirv.kernels;
     module->atomic_parameters = spirv.atomic_parameters;
     if (y_first) module->y_first_group = y_first->group;

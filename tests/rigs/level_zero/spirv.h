@@ -10,15 +10,18 @@
 
 struct SpirV {
     enum Capability : uint32_t { FLOAT64 = 10, SUBGROUP_SHUFFLE_INTEL = 5568 };
+    enum Function : uint32_t { COS = 14, SIN = 57 };
     enum class Parameter { VALUE, POINTER, LOCAL };
 
     std::set<uint32_t> capabilities;
+    std::set<uint32_t> functions;  // Their numbers in OpenCL.std.
     std::map<std::string, std::vector<Parameter>> kernels;
     // For each kernel, the parameters from which its own body derives the address of an atomic.
     std::map<std::string, std::set<size_t>> atomic_parameters;
 
     explicit SpirV(const std::string &binary) {
         enum { ENTRY_POINT = 15, CAPABILITY = 17, TYPE_POINTER = 32, FUNCTION = 54, PARAMETER = 55 };
+        enum { EXTENDED_INSTRUCTION = 12 };
         enum { UNIFORM_CONSTANT = 0, WORKGROUP = 4, CROSS_WORKGROUP = 5 };
         enum { FIRST_CHAIN = 65, LAST_CHAIN = 67, IN_BOUNDS_CHAIN = 70, BITCAST = 124 };
         enum { ATOMIC_LOAD = 227, ATOMIC_STORE = 228, ATOMIC_XOR = 242, ATOMIC_FLOAT_ADD = 6035 };
@@ -39,6 +42,7 @@ struct SpirV {
             const uint32_t *operands = &words[i + 1];
             switch (words[i] & 0xffff) {
             case CAPABILITY: capabilities.insert(operands[0]); break;
+            case EXTENDED_INSTRUCTION: functions.insert(operands[3]); break;
             case ENTRY_POINT: names[operands[1]] = reinterpret_cast<const char *>(operands + 2); break;
             case TYPE_POINTER:
                 if (operands[1] == WORKGROUP) types[operands[0]] = Parameter::LOCAL;

@@ -1,4 +1,4 @@
-"""Optimisation barriers in LLVM's text, for three faults of the compiler in Intel's CPU runtime.
+"""Optimisation barriers in LLVM's text, for four faults of the compiler in Intel's CPU runtime.
 
 Each mixes in the launch's global offset, which is 0, and which no compiler knows.
 """
@@ -18,6 +18,7 @@ _NEGATING = re.compile(r"  (?!%\S+ = phi)[^<]*?\b(float|double)\b[^<]*")
 _NEGATIVE = re.compile(r"(?:(float|double) |, )(0x(BFF|800)0{13})\b")
 _MAGNITUDES = {"BFF": "1.0", "800": "0.0"}
 _EXACT_STEP = re.compile(r"= f(add|sub|mul) (?!contract )|llvm\.fma")
+_COSINE = re.compile(r'(  (%\S+) = call spir_func (float|double) @"_Z3cos."\(\w+ )(\S+)(\).*)')
 _BRANCH_TARGET = re.compile(r"label %([\w.]+)")
 
 
@@ -26,7 +27,9 @@ def hidden(text: str) -> str:
     for number in _carried_stores(lines) if _EXACT_STEP.search(text) else ():
         lines[number] = _hide_value(lines[number], f"%carried{number}")
     body = "\n".join(map(_hide_constant, lines))
-    if "barrier" in text or "shuffle" in text:
+    if "_Z3sin" in text:
+        body = _COSINE.sub(_hide_angle, body)
+    if "barrier" in text:
         body = "\n".join(_hide_negation(*each) for each in enumerate(body.split("\n")))
     return f"{body}declare spir_func i64 {_OFFSET}(i32) nounwind\n"
 
@@ -55,12 +58,21 @@ def _hide_value(store: str, name: str) -> str:
     match = _ACCESS.fullmatch(store)
     assert match is not None
     type, value, pointer, rest = match.groups()
+    return f"{_copied(name, type, value)}  store {type} {name}, {pointer}{rest}"
+
+
+def _hide_angle(cosine: re.Match[str]) -> str:
+    """The compiler merges the sine and the cosine of one angle, and may then crash."""
+    call, result, type, angle, rest = cosine.groups()
+    return f"{_copied(f'{result}.angle', type, angle)}{call}{result}.angle{rest}"
+
+
+def _copied(name: str, type: str, value: str) -> str:
     word = "i32" if type == "float" else "i64"
     return (
         f"{_zero(name, word)}  {name}.bits = bitcast {type} {value} to {word}\n"
         f"  {name}.hidden = xor {word} {name}.bits, {name}.zero\n"
         f"  {name} = bitcast {word} {name}.hidden to {type}\n"
-        f"  store {type} {name}, {pointer}{rest}"
     )
 
 

@@ -76,6 +76,8 @@ def for_device(
     if cpu_platform is not None:
         known = {"Portable Computing Language": PoclTarget, "Intel(R) OpenCL": IntelCpuTarget}
         cls, max_grid = known.get(cpu_platform, CpuDeviceTarget), (2**31 - 1, 2**31 - 1, 2**31 - 1)
+    # Where Intel's CPU runtime makes no vectors of a kernel, a shuffle gives an item its own value.
+    has_subgroups = _SUBGROUP_SIZE in intel_subgroup_sizes and cls is not IntelCpuTarget
     return cls(
         "opencl",
         "spirv64" if fp64 else "spirv64_no_fp64",
@@ -85,5 +87,5 @@ def for_device(
         max_local_bytes=max_local_bytes,
         # For a CPU, PoCL reports the least that OpenCL allows, and takes any number.
         max_argument_bytes=None if cls is PoclTarget else max_argument_bytes,
-        intel_subgroup_size=_SUBGROUP_SIZE if _SUBGROUP_SIZE in intel_subgroup_sizes else None,
+        intel_subgroup_size=_SUBGROUP_SIZE if has_subgroups else None,
     )
