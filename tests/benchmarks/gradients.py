@@ -2,8 +2,8 @@
 
     python tests/benchmarks/gradients.py [SELECTOR]
 
-It prints Markdown. The contenders take turns, after their gradients have been compared. Warp is left
-out if it is not installed.
+It prints Markdown. The contenders take turns, after their gradients have been compared. Warp is
+left out if it is not installed.
 """
 
 import gc

@@ -2,8 +2,8 @@
 
     python tests/benchmarks/with_torch.py
 
-It prints Markdown. Both models have the same weights, and take turns after their gradients have been
-compared. A step is the forward pass, the backward pass and AdamW's update, under autocast.
+It prints Markdown. Both models have the same weights, and take turns after their gradients have
+been compared. A step is the forward pass, the backward pass and AdamW's update, under autocast.
 """
 
 import copy

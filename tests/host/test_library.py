@@ -69,6 +69,26 @@ def test_only_declared_functions_are_kernels(program):
         program["mistyped"]
 
 
+def test_a_native_kernel_takes_a_rule(host, compile_library):
+    source = """
+    const char cube_parameters[] = "pointer, pointer";
+    void cube(const void *part, double *const *a) { *a[0] = *a[1] * *a[1] * *a[1]; }
+    """
+    cube = xq.build_program(host.context, compile_library(source))["cube"]
+    x, out = host.array([2.0]), host.zeros(1)
+
+    def gradient():
+        with xq.Tape() as tape:
+            host.single_task(cube, xq.write(out), xq.read(x))
+            loss = out * x
+        return tape.gradient(loss, x)
+
+    with pytest.raises(xq.GradientError, match="cube.* has no"):
+        gradient()
+    cube.adjoint(lambda out, x, seed: (None, 3 * x * x * seed))
+    assert gradient().tolist() == [32]
+
+
 def test_libraries_with_equal_names_stay_apart(host, compile_library):
     codes = [compile_library(WRITES_A_NUMBER % number) for number in (1, 2)]
     programs = [xq.build_program(host.context, code) for code in codes]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import crossqueue as xq
+from crossqueue.testing._commands import increment
 from crossqueue.testing._random_gradients import make_case
 from crossqueue.testing.test_random_gradients import problems_of
-from crossqueue.testing._commands import increment
 
 pytestmark = pytest.mark.backend("opencl")
 

@@ -7,6 +7,7 @@ import pytest
 
 import crossqueue as xq
 import crossqueue.array_api as xp
+from crossqueue.testing._commands import native_copy
 from crossqueue.testing._slopes import check_gradients, values
 
 pytestmark = pytest.mark.needs("fp64")
@@ -126,7 +127,7 @@ def test_sums_from_loops_whose_lengths_differ_between_items(queue):
     def pick(i, out, x, w):
         total = -0.15
         for turn in range(i % 4):
-            terms = xq.private_array(4, np.float64)
+            terms = np.zeros(4)
             for k in range(4):
                 terms[k] = w[k] * x[i]
             total += terms[turn % 4]
@@ -323,3 +324,14 @@ def test_a_task_takes_a_rule(queue):
         return out * x
 
     check_gradients(queue, forward, lambda x: x**3, values(3))
+
+
+def test_a_native_command_takes_a_rule(queue):
+    def forward(x):
+        out = xp.empty_like(x)
+        queue.native_command(
+            native_copy, xq.write(out), xq.read(x), adjoint=lambda out, x, seed: (None, seed)
+        )
+        return out * x
+
+    check_gradients(queue, forward, np.square, values(3))
