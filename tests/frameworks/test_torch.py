@@ -1,14 +1,18 @@
 """`crossqueue.torch.op`, against PyTorch's own operations and its own checks."""
 
+import gc
 import math
 import runpy
+import weakref
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 import crossqueue as xq
+import crossqueue.array_api as xp
 import crossqueue.torch
 
 pytestmark = pytest.mark.backend("host", "cuda")
@@ -260,3 +264,114 @@ def test_a_repeated_backward_pass_follows_the_function(random):
             settings.update(gain=gain, shift=shift)
             x = random(300)
             assert_alike(lambda: function(x), lambda: gain * x * x.roll(shift), x)  # noqa: B023
+
+
+@xq.kernel
+def multiply(i, out, x, by):
+    out[i] = x[i] * by[i]
+
+
+@xq.kernel
+def scale(i, out, x, by):
+    out[i] = x[i] * by
+
+
+def times(x, by, out=None):
+    out = torch.empty_like(x) if out is None else out
+    kernel = multiply if getattr(by, "ndim", 0) else scale
+    xq.queue_for(x).parallel_for(len(x), kernel, out, x, by)
+    return out
+
+
+def operator_of(function):
+    @crossqueue.torch.op
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        return function(x)
+
+    return operator
+
+
+@pytest.mark.parametrize("name", ["sum", "max", "std"])
+def test_an_array_operation_between_launches(random, name):
+    operator = operator_of(
+        lambda x: times(x, getattr(xp, name)(xq.queue_for(x).asarray(times(x, x))))
+    )
+    x, options = random(5), {"correction": 0} if name == "std" else {}
+    assert_alike(lambda: operator(x), lambda: x * getattr(torch, name)(x * x, **options), x)
+
+
+class Through(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.round())
+    backward = staticmethod(lambda _, seed: seed)
+
+
+def into_detached(x):
+    times(x, x, (out := torch.empty_like(x)).detach())
+    return out
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: times(x, x.tolist()[0]), "this reads an array"),
+        (lambda x: torch.from_numpy(np.sin((x + 0).cpu().numpy())), "this reads an array"),
+        (lambda x: torch.as_tensor([x[0], x[1]]), "this reads an array"),
+        (lambda x: torch.from_dlpack(xq.queue_for(x).asarray(x) * 2), "this reads an array"),
+        (into_detached, r"writes a tensor from detach\(\)"),
+        (lambda x: times(x, torch.no_grad()(torch.sin)(x)), "under no_grad"),
+        (lambda x: times(x, Through.apply(x)), "autograd.Function"),
+        (lambda x: times(x, np.random.default_rng().random()), "draws random numbers"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+def test_what_a_backward_pass_cannot_follow_is_an_error(random, function, cause):
+    with pytest.raises(xq.GradientError, match=rf"test_torch.py:\d+: .*{cause}"):
+        operator_of(function)(random(3)).sum().backward()
+
+
+def test_what_an_operator_reads_must_not_change(random):
+    x, weight, settings = random(3), random(3), {"gains": [2.0], "calls": 0}
+    mask, scratch = torch.ones_like(x), torch.empty_like(x)
+
+    def counted(x):
+        settings["calls"] += 1
+        return times(x, settings["calls"])
+
+    @xq.kernel
+    def noisy(i, out, x):
+        out[i] = x[i] * np.float64(xq.random.uniform(1, i))
+
+    def with_noise(x):
+        xq.queue_for(x).parallel_for(3, noisy, out := torch.empty_like(x), x)
+        return out
+
+    operator = operator_of(lambda x: times(times(x, mask, scratch), settings["gains"][0]))
+    assert_alike(lambda: operator(x) + operator(x), lambda: 4 * x, x)
+    assert torch.autograd.gradcheck(operator_of(with_noise), (x,))
+    compiled = torch.compile(operator, fullgraph=True, backend="aot_eager")
+    for function in (operator, compiled):
+        for change in (
+            lambda: mask.mul_(2),
+            lambda: settings["gains"].insert(0, mask.sum().item()),
+        ):
+            loss = function(x).sum()
+            change()
+            with pytest.raises(xq.GradientError, match="since the forward pass"):
+                loss.backward()
+    with pytest.raises(xq.GradientError, match=r"changes .*\['calls'\] itself"):
+        operator_of(counted)(x).sum().backward()
+    with pytest.raises(xq.GradientError, match="is no argument of the operator"):
+        operator_of(lambda x: times(x, weight))(x).sum().backward()
+    with pytest.raises(xq.UnsupportedError, match="no forward-mode derivative"):
+        torch.func.jvp(operator, (x.detach(),), (mask,))
+
+
+def test_a_gradient_is_freed_without_the_collector(random):
+    x = random(4)
+    gc.disable()
+    try:
+        for _ in range(2):
+            gradient = weakref.ref(torch.autograd.grad(swiglu(x, x.detach() + 1).sum(), x)[0])
+        assert gradient() is None
+    finally:
+        gc.enable()

@@ -20,8 +20,14 @@ _MATRIX_ORDERS = ("fro", "nuc", 1, 2, math.inf, -1, -2, -math.inf)
 
 
 @func
+def _flat_at_zero(size: Any) -> Any:
+    """So a norm of zeros has a gradient of zeros."""
+    return size if size != 0 else size.dtype.type(0)
+
+
+@func
 def _root_of_real_part(value: Any) -> Any:
-    return np.sqrt(value.real)
+    return np.sqrt(_flat_at_zero(value.real))
 
 
 @func
@@ -31,7 +37,7 @@ def _is_nonzero(value: Any) -> Any:
 
 @func
 def _power_of_magnitude(value: Any, exponent: Any) -> Any:
-    return abs(value) ** exponent
+    return _flat_at_zero(abs(value)) ** exponent
 
 
 @func

@@ -76,6 +76,15 @@ def test_ties_share_the_gradient_and_zeros_in_a_product_give_no_nan(queue):
     assert by_product.tolist() == [[6, 0, 0], [0, 0, 0], [3, 9, 3]]
 
 
+def test_clipped_values_and_norms_of_zeros_give_no_nan(queue):
+    x, rows = queue.array([-2.0, 4]), queue.array([[0.0, 0], [0, 4]])
+    with xq.Tape() as tape:
+        root = xp.sum(xp.sqrt(xp.clip(x, 0, 9)) + xp.sqrt(xp.maximum(x, 0)))
+        norms = xp.sum(sum(xp.linalg.vector_norm(rows, axis=1, ord=order) for order in (2, 3)))
+    assert tape.gradient(root, x).tolist() == [0, 0.5]
+    np.testing.assert_allclose(tape.gradient(norms, rows).numpy(), [[0, 0], [0, 2]])
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_a_narrow_gradient_does_not_stall(queue, dtype):
     x, bias, scale = (queue.full(shape, 1, dtype) for shape in ((4096, 2), 2, ()))

@@ -143,6 +143,18 @@ def test_a_second_derivative_is_an_error(queue):
     assert slope.tolist() == outer.gradient(y, x).tolist() == [4]
     with pytest.raises(xq.GradientError, match="only first derivatives"):
         outer.gradient(slope, x)
+    with xq.Tape() as tape:
+        y = product(x, x)
+        penalised = y + tape.gradient(y, x)
+    with pytest.raises(xq.GradientError, match=here(-1) + ".*only first derivatives"):
+        tape.gradient(penalised, x)
+
+
+def test_an_output_that_is_a_view_of_a_source(queue):
+    x = floats(queue, 1, 2, 3)
+    with xq.Tape() as tape:
+        y = x[:0:-1]
+    assert tape.gradient(y, x, seed=[5, 7]).tolist() == [0, 7, 5]
 
 
 def test_what_the_tape_never_saw(queue):

@@ -14,7 +14,7 @@ from crossqueue.runtime.gradients.memory import Allocator
 from crossqueue.runtime.gradients.places import Place
 from crossqueue.torch._constants import Constants
 from crossqueue.torch._rehearsals import Trace
-from crossqueue.torch._replay import Following, Replay
+from crossqueue.torch._replay import Following, Leaving, Replay
 from crossqueue.torch._scripts import Script
 
 _MAX_SCRIPTS = 256
@@ -67,7 +67,7 @@ class Backward:
         inputs = tensors_in(arguments)
         (trace := Trace(holds=True)).add([*inputs, *seeds])
         others = repr(
-            (replaced(arguments, torch.Tensor, lambda x: x.device), keywords, self._constants.now())
+            (replaced(arguments, torch.Tensor, lambda x: x.device), keywords, self._constants.key())
         )
         key = *trace.facts, *needs, heir, others
         if (known := self._scripts.get(key)) is not None:
@@ -98,14 +98,14 @@ class Backward:
         keywords: dict[str, Any],
         heir: int | None,
     ) -> tuple[list[Any], Script]:
-        inputs, replay = tensors_in(arguments), Replay()
+        replay = Replay(inputs := tensors_in(arguments))
         replay.trace.add([*inputs, *seeds])
         wanted = [tensor for tensor, is_needed in zip(inputs, needs, strict=True) if is_needed]
         sources = [backward.Source(*replay.locate(tensor)) for tensor in wanted]
         allocator, script = replay.watch.allocator, replay.script
         replay.start()
         try:
-            with Following(replay):
+            with torch.enable_grad(), Following(replay), Leaving(replay):
                 outputs = tensors_in(self._call(arguments, keywords))
             replay.withheld = None
             replay.trace.add(outputs)
@@ -118,7 +118,9 @@ class Backward:
             ]
             del outputs
             with replay.paused():
-                found = backward.gradients(replay.entries, allocator, seeded, sources)
+                found = backward.gradients(
+                    replay.entries, allocator, seeded, sources, allows_last_reads=False
+                )
                 found = [
                     _laid_out(allocator, x.queue, x.place, view)
                     for x, view in zip(sources, found, strict=True)

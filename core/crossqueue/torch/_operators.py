@@ -13,10 +13,11 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from crossqueue import __version__
-from crossqueue.errors import ArgumentError, one_of_type
+from crossqueue.errors import ArgumentError, UnsupportedError, one_of_type
 from crossqueue.torch._backward import Backward, replaced, tensors_in
 from crossqueue.torch._constants import Constants
 from crossqueue.torch._rehearsals import Fake
@@ -118,9 +119,16 @@ class _Operator:
             return self._function(*arguments, **keywords)
 
     def _run(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if forward_ad._current_level >= 0:  # PyTorch would take the derivative for zero.
+            raise UnsupportedError(
+                f"the operator {self._function.__name__} has no forward-mode derivative: use "
+                "backward() or torch.autograd.grad"
+            )
         inputs = [each for each in tensors_in(arguments) if not each.is_inference()]
         versions = [each._version for each in inputs]
+        self._constants.before_forward()
         result = self._call(arguments, keywords)
+        self._constants.after_forward()
         if versions != [each._version for each in inputs]:
             raise ArgumentError(
                 f"the operator {self._function.__name__} wrote one of its inputs, which PyTorch "
@@ -155,11 +163,12 @@ class _Operator:
         found = iter(gradients)
 
         def gradient(argument: object) -> object:
-            if isinstance(argument, list) and any(each is ... for each in argument):
-                return [gradient(each) for each in argument]
             return next(found) if argument is ... and next(needs) else None
 
-        return tuple(map(gradient, ctx.arguments))
+        return tuple(
+            list(map(gradient, each)) if isinstance(each, list) and ... in each else gradient(each)
+            for each in ctx.arguments
+        )
 
     def _heir(
         self,
@@ -187,11 +196,14 @@ class _Operator:
     def _apart(
         self, seeds: list[Any], needs: list[bool], /, *arguments: Any, **keywords: Any
     ) -> list[Any]:
+        # A compiled graph does not come by way of `_pull_back`.
+        self._constants.check(self._constants.latest)
         return self._gradients(seeds, needs, arguments, keywords)
 
     def _in_place(
         self, seed: Any, heir: int, needs: list[bool], /, *arguments: Any, **keywords: Any
     ) -> Any:
+        self._constants.check(self._constants.latest)
         found = self._gradients([seed], needs, arguments, keywords, heir)
         if found[heir] is not seed:
             seed.copy_(found[heir])

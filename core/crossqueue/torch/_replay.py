@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -20,7 +21,15 @@ from crossqueue.runtime._native import QueueBase, View, queue_for
 from crossqueue.runtime.api.queue import Queue
 from crossqueue.runtime.commands.launches import KernelLaunch
 from crossqueue.runtime.commands.plan import Access, Command, Plan
-from crossqueue.runtime.gradients.entries import Launched, Numbers, Overwritten, Read, Step
+from crossqueue.runtime.gradients.entries import (
+    Entry,
+    Launched,
+    Numbers,
+    Opaque,
+    Overwritten,
+    Read,
+    Step,
+)
 from crossqueue.runtime.gradients.places import Place
 from crossqueue.runtime.gradients.recorder import Recorder
 from crossqueue.runtime.gradients.rules import Ruled
@@ -35,14 +44,18 @@ _IGNORED = {
 }
 """They read no values."""
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+_EXPORTS = {torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__}
+_GATHERING = {torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor}
 _FILLS = {_aten.zero_, _aten.fill_}
 
 
 class Replay(Recorder):
     libraries = (*Recorder.libraries, os.path.dirname(torch.__file__))
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: Sequence[Any]) -> None:
         super().__init__(Tensors(), TensorWatch)
+        self._inputs = [each.untyped_storage() for each in inputs]
+        self._detached: set[int] = set()
         self.withheld: tuple[Queue, Command] | None = None
         self.trace = Trace(holds=False)
         self.script = Script(self.trace)
@@ -58,6 +71,47 @@ class Replay(Recorder):
             with self.paused():
                 queue._submit(command, [])
 
+    def catch_up(self) -> None:
+        """Something other than a launch is about to use the function's memory."""
+        self.script.is_usable = False
+        if self._follows():
+            self.release()
+
+    def detached(self, tensor: Any) -> Any:
+        """The tape knows values by their memory, so only a copy can be a constant."""
+        self.catch_up()
+        self._detached.add(self.locate(made := tensor.clone())[0].space)
+        return made
+
+    def check_arguments(self, tensors: Iterable[Any]) -> None:
+        for each in tensors:
+            is_leaf = isinstance(each, torch.Tensor) and each.requires_grad and each.is_leaf
+            if is_leaf and all(each.untyped_storage() is not own for own in self._inputs):
+                raise GradientError(
+                    f"{self.line()}: this uses a tensor that needs a gradient, and is no argument "
+                    "of the operator: pass it in, or use its detach()"
+                )
+
+    def note(self, entry: Entry) -> None:
+        if any(entry.places[number].space in self._detached for number in entry.writes):
+            raise GradientError(
+                f"{self.line()}: this writes a tensor from detach(), which the backward pass "
+                "cannot follow: write the tensor itself, or a clone() of the detached one"
+            )
+        if entry.reads and entry.writes and not torch.is_grad_enabled():
+            what = "a step under no_grad, or in an autograd.Function, within an operator"
+            remedy = "use detach() for a constant, and a kernel's adjoint for a rule of your own"
+            entry = Opaque(Step(entry.places, entry.reads, entry.writes), what, remedy)
+        super().note(entry)
+
+    def operation(self, *step: Any) -> Any:
+        self.catch_up()
+        return super().operation(*step)
+
+    def constant(self, view: View, compute: Callable[[], Any]) -> Any:
+        self.catch_up()
+        return super().constant(view, compute)
+
     def before_command(
         self, queue: QueueBase, plan: Plan, accesses: Sequence[Access], command: Command | None
     ) -> bool:
@@ -66,6 +120,7 @@ class Replay(Recorder):
                 self.script.note(cast(Queue, queue), command)
             return super().before_command(queue, plan, accesses, command)
         self.release()
+        self.check_arguments(x.view._storage.tensor for x in accesses if x.view._buffer is None)
         super().before_command(queue, plan, accesses, command)
         is_derived = isinstance(self.entries[-1], Launched) and not self._after
         if isinstance(command, KernelLaunch) and is_derived:
@@ -77,10 +132,30 @@ class Replay(Recorder):
         return self.withheld is not None
 
     def before_read(self, view: View) -> None:
-        self.script.is_usable = False
-        if self._follows():
-            self.release()
+        self.catch_up()
         super().before_read(view)
+
+    def before_host_access(self, access: Access | None = None) -> None:
+        self.catch_up()
+        super().before_host_access(access)
+
+
+class Leaving(TorchFunctionMode):  # type: ignore[misc]
+    """Notes the ways out of a tensor that PyTorch's dispatcher does not see."""
+
+    def __init__(self, replay: Replay) -> None:
+        super().__init__()
+        self._replay = replay
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        is_gathering = function in _GATHERING and any(isinstance(x, list | tuple) for x in args)
+        if (is_gathering or function in _EXPORTS) and self._replay._follows():
+            for each in tree_leaves(args[function is torch.Tensor.new_tensor :]):
+                if isinstance(each, torch.Tensor):
+                    self._replay.before_read(queue_for(each)._view(each))
+        return function(*args, **(kwargs or {}))
 
 
 class Following(TorchDispatchMode):  # type: ignore[misc]
@@ -102,9 +177,7 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
                 "function again: draw the numbers outside it, and pass them in"
             )
         if function.overloadpacket is _aten.detach:
-            replay.script.is_usable = False
-            replay.release()
-            return args[0].clone()
+            return replay.detached(args[0])
         if function.overloadpacket in _IGNORED or torch.Tag.inplace_view in function.tags:
             return function(*args, **kwargs)
         with replay.paused():
@@ -116,6 +189,7 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
         inputs = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         if not inputs:
             return function(*args, **kwargs)
+        replay.check_arguments(inputs)
         # Some views, such as `reshape`, are now and then copies.
         if function.is_view and not self._new(result := function(*args, **kwargs), inputs):
             return result

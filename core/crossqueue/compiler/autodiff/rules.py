@@ -11,6 +11,8 @@ from crossqueue.compiler.builder import IrBuilder, zero
 from crossqueue.compiler.traversal import operands
 
 _STEPS = ("floor", "ceil", "trunc", "rint")
+_CHOICES = ("min", "max")
+"""The side that is not chosen gets zero, even of an infinite seed."""
 _DIGAMMA_SHIFT = 10
 _BERNOULLI = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
 
@@ -157,10 +159,12 @@ def pulled_back(
             return [out.cast(adjoint_type(expr.value.type), seed)]
     assert isinstance(expr, ir.Unary | ir.Binary | ir.Math)
     out.freedom = expr.freedom
-    rule = RULES[expr.name if isinstance(expr, ir.Math) else expr.op]
-    partials = rule(*(Term(out, each) for each in (result, *operands(expr))))
+    name = expr.name if isinstance(expr, ir.Math) else expr.op
+    partials = RULES[name](*(Term(out, each) for each in (result, *operands(expr))))
     shares = [
-        _scaled(Term(out, seed), each)
+        each.choose("eq", 0, 0, each * Term(out, seed)).expr
+        if name in _CHOICES
+        else _scaled(Term(out, seed), each)
         for each in (partials if isinstance(partials, tuple) else (partials,))
     ]
     out.freedom = ""

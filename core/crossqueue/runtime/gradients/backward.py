@@ -29,8 +29,14 @@ class Seed(NamedTuple):
 
 
 def gradients(
-    entries: Sequence[Entry], allocator: Allocator, seeds: Sequence[Seed], sources: Sequence[Source]
+    entries: Sequence[Entry],
+    allocator: Allocator,
+    seeds: Sequence[Seed],
+    sources: Sequence[Source],
+    *,
+    allows_last_reads: bool = True,
 ) -> list[View]:
+    """The host's reads after an output's last step are harmless, if it cannot write outputs."""
     starting: dict[int, list[int]] = defaultdict(list)
     for number, source in enumerate(sources):
         starting[source.start].append(number)
@@ -57,7 +63,7 @@ def gradients(
             results[number] = shadows.read(place, queue, is_last=is_last)
 
     read(len(entries))
-    has_begun = False
+    has_begun = not allows_last_reads
     for time, entry in reversed(list(enumerate(entries))):
         seeded = frozenset(
             [number for number in entry.writes if shadows.is_live(entry.places[number])]

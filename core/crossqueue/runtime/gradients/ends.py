@@ -29,8 +29,10 @@ def gradients(
     ends = _Ends(recorder, began)
     own = [recorder.watch.place(view) for _, view in sources]
     seeded = [ends.seed(*output, seed, own) for output, seed in zip(outputs, seeds, strict=True)]
-    wanted = [ends.source(*source) for source in sources]
-    return backward.gradients(list(recorder.entries), recorder.watch.allocator, seeded, wanted)
+    wanted = [ends.source(*source, [seed.place for seed in seeded]) for source in sources]
+    found = backward.gradients(list(recorder.entries), recorder.watch.allocator, seeded, wanted)
+    recorder.note_gradients([view for _, view in (*outputs, *sources)], found)
+    return found
 
 
 class _Ends:
@@ -60,7 +62,8 @@ class _Ends:
         if view.size and not is_known:
             raise GradientError(
                 f"{self._line}: the tape never saw the output, {shown(place)}, being computed: "
-                "compute it inside the `with` block, on the same thread"
+                "compute it inside the `with` block, on the same thread, and with no function "
+                "that falls back to NumPy"
             )
         recorder.watch.remember(queue, recorder.check_shared(queue, [view], [place]))
         if given is None and (
@@ -90,10 +93,11 @@ class _Ends:
             place, queue, (array.copy() if array._shared_with_host else array).reshape(view.shape)
         )
 
-    def source(self, queue: Queue, view: View) -> Source:
+    def source(self, queue: Queue, view: View, outputs: Sequence[Place]) -> Source:
         place = self._place(view, "a source")
         uses = self._uses(place)
-        if view.size and place.space not in self._recorder.seen and not self._is_near(place, uses):
+        is_used = place.space in self._recorder.seen or any(map(place.meets, outputs))
+        if view.size and not is_used and not self._is_near(place, uses):
             raise GradientError(
                 f"{self._line}: no command on the tape used a source, {shown(place)}, so its "
                 "gradient would be zero: pass the very array that the commands took"

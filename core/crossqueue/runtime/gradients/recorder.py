@@ -237,9 +237,18 @@ class Recorder:
                     Opaque(Step(places, reads, writes), name, f"write it as a kernel, {_DETACH}")
                 )
             elif any(places[n].is_inexact for n in writes):
-                self.note(entry := Ruled(queue, Step(places, reads, writes), name, pull_back))
+                entry = Ruled(queue, Step(places, reads, writes), name, pull_back, Allocator())
+                self.note(entry)
                 self.keep(entry, queue, views, saved)
         return result
+
+    def note_gradients(self, ends: Sequence[View], gradients: Sequence[View]) -> None:
+        """Note that gradients from this tape depend on its outputs and sources."""
+        if self._thread == threading.get_ident():
+            places = [self.watch.place(view) for view in (*ends, *gradients)]
+            reads, writes = frozenset(range(len(ends))), frozenset(range(len(ends), len(places)))
+            remedy = f"a tape takes only first derivatives, {_DETACH}"
+            self.note(Opaque(Step(places, reads, writes), "a gradient", remedy))
 
     def constant(self, view: View, compute: Callable[[], Any]) -> Any:
         """Have a function make a new array of a view's values, and note no step."""

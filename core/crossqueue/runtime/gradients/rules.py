@@ -13,7 +13,7 @@ from crossqueue.runtime._native import View
 from crossqueue.runtime.api.queue import Queue
 from crossqueue.runtime.commands.plan import mapped
 from crossqueue.runtime.gradients.entries import Entry, Numbers, Step
-from crossqueue.runtime.gradients.memory import shown
+from crossqueue.runtime.gradients.memory import Allocator, shown
 from crossqueue.runtime.gradients.places import Place
 from crossqueue.runtime.gradients.shadows import Shadows
 from crossqueue.runtime.resources import foreign
@@ -30,14 +30,23 @@ class Hole:
 
 
 class Ruled(Entry):
-    def __init__(self, queue: Queue, step: Step, name: str, pull_back: PullBack) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        step: Step,
+        name: str,
+        pull_back: PullBack,
+        arrays: Allocator | None = None,
+    ) -> None:
+        """The rule takes the kind of `arrays`, or by default the reverse pass's own."""
         super().__init__(step)
+        self._arrays = arrays
         self._queue = queue
         self._name = name
         self._pull_back = pull_back
 
     def reverse(self, wanted: Numbers, seeded: Numbers, shadows: Shadows) -> None:
-        queue, present = self._queue, shadows.allocator.presented
+        queue, present = self._queue, (self._arrays or shadows.allocator).presented
         written = [self.places[n] for n in sorted(self.writes) if self.places[n].is_inexact]
         seeds = [present(queue, shadows.take(place, queue)) for place in written]
         arrays = {number: present(queue, value.view()) for number, value in self.values.items()}
