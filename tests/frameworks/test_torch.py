@@ -345,7 +345,9 @@ def test_what_an_operator_reads_must_not_change(random):
         xq.queue_for(x).parallel_for(3, noisy, out := torch.empty_like(x), x)
         return out
 
-    operator = operator_of(lambda x: times(times(x, mask, scratch), settings["gains"][0]))
+    operator = operator_of(
+        lambda x: times(times(x, mask, scratch), settings["gains"][0], torch.empty_like(x))
+    )
     assert_alike(lambda: operator(x) + operator(x), lambda: 4 * x, x)
     assert torch.autograd.gradcheck(operator_of(with_noise), (x,))
     compiled = torch.compile(operator, fullgraph=True, backend="aot_eager")

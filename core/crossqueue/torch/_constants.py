@@ -91,7 +91,7 @@ class Constants:
 
     def _name(self, path: tuple[Any, ...]) -> str:
         assert self._roots is not None
-        root = self._roots[path[0]].name.replace("cell_contents", "a variable of its closure")
+        root: str = self._roots[path[0]].name.replace("cell_contents", "a variable of its closure")
         return root + "".join(f"[{key!r}]" for key in path[1:])
 
     def _error(self, problem: str) -> GradientError:
