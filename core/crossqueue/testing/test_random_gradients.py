@@ -35,10 +35,17 @@ def problems_of(case, queue):
     weights = [queue.array(each) for each in case.weights]
     if len(outputs) > 1:
         gradients = tape.gradient(outputs, sources, seed=weights)
-    elif outputs[0].ndim:
-        gradients = tape.gradient(outputs[0], sources, seed=weights[0])
     else:
-        gradients = tape.gradient(outputs[0], sources)
+        try:
+            seed = weights[0] if outputs[0].ndim else None
+            gradients = tape.gradient(outputs[0], sources, seed=seed)
+        except xq.GradientError as error:
+            # An output that only dead code writes is refused, where its gradient would be zero.
+            if "never saw the output" in str(error) and not any(
+                map(np.any, case.gradients.values())
+            ):
+                return []
+            raise
     got = {view: each.numpy() for view, each in zip(program.sources, gradients, strict=True)}
     problems = [f"the gradient by {problem}" for problem in differences(got, case.gradients)]
     return problems + wrong_values("after the gradient")
