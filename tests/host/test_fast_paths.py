@@ -80,4 +80,5 @@ def test_following_another_queues_pending_work_runs_no_python(host):
 def test_watching_the_cycle_collector_runs_no_python():
     # A frame there lets another thread in, which `ast.parse` does not survive before 3.11.8.
     xq.Buffer(np.zeros(1)).close()
-    assert min((frames_within(lambda: gc.collect()) for _ in range(5)), key=len) == []
+    frames = min((frames_within(lambda: gc.collect()) for _ in range(5)), key=len)
+    assert set(frames) <= {"_xla_gc_callback"}  # JAX's own, if another test has imported that.
