@@ -64,6 +64,8 @@ class Backward:
         heir: int | None = None,
     ) -> list[Any]:
         """Give each needed gradient, laid out as its input is. `heir` may overwrite the seed."""
+        # A compiled graph has no context in which to keep its own forward pass's constants.
+        self._constants.check(self._constants.latest)
         inputs = tensors_in(arguments)
         (trace := Trace(holds=True)).add([*inputs, *seeds])
         others = repr(
@@ -127,10 +129,11 @@ class Backward:
                 ]
         finally:
             replay.stop()
-        source = None if heir is None else replay.trace.memories[wanted[heir].untyped_storage()][0]
-        script.finish(
-            found, None if heir is None or source is None else (heir, source, seeded[0].gradient)
-        )
+        inherited = None
+        if heir is not None:
+            source, _ = replay.trace.memories[wanted[heir].untyped_storage()]
+            inherited = heir, source, seeded[0].gradient
+        script.finish(found, inherited)
         return [
             allocator.presented(x.queue, view) for x, view in zip(sources, found, strict=True)
         ], script

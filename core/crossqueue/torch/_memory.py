@@ -12,6 +12,12 @@ from crossqueue.runtime.gradients.memory import Allocator
 from crossqueue.runtime.gradients.watching import Watch
 
 
+def tensor_of(view: View) -> Any:
+    """Give the tensor whose memory a view lies in, or None."""
+    owner = None if view._buffer is not None else view._storage.tensor
+    return owner if isinstance(owner, torch.Tensor) else None
+
+
 class Tensors(Allocator):
     def storage(self, queue: Queue, nbytes: int) -> Storage:
         context, device = queue._device_context, torch.device("cpu")
@@ -20,7 +26,7 @@ class Tensors(Allocator):
         return queue._view(torch.empty(nbytes, dtype=torch.uint8, device=device))._storage
 
     def presented(self, queue: Queue, view: View) -> Any:
-        if view._buffer is not None or not isinstance(view._storage.tensor, torch.Tensor):
+        if tensor_of(view) is None:
             queue.copy(copy := self.empty(queue, view.shape, view.dtype), view)
             view = copy
         owner, size = view._storage.tensor, view.dtype.itemsize
@@ -36,7 +42,6 @@ class TensorWatch(Watch):
     """Every write to a tensor is seen, so it needs no copy at once, and is not held."""
 
     def _space(self, view: View) -> int:
-        tensor = None if view._buffer is not None else view._storage.tensor
-        if isinstance(tensor, torch.Tensor):
+        if (tensor := tensor_of(view)) is not None:
             return self.space_of(tensor.untyped_storage())
         return super()._space(view)

@@ -196,14 +196,11 @@ class _Operator:
     def _apart(
         self, seeds: list[Any], needs: list[bool], /, *arguments: Any, **keywords: Any
     ) -> list[Any]:
-        # A compiled graph does not come by way of `_pull_back`.
-        self._constants.check(self._constants.latest)
         return self._gradients(seeds, needs, arguments, keywords)
 
     def _in_place(
         self, seed: Any, heir: int, needs: list[bool], /, *arguments: Any, **keywords: Any
     ) -> Any:
-        self._constants.check(self._constants.latest)
         found = self._gradients([seed], needs, arguments, keywords, heir)
         if found[heir] is not seed:
             seed.copy_(found[heir])

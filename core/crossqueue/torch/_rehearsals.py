@@ -22,6 +22,7 @@ from crossqueue.runtime.commands.plan import mapped
 from crossqueue.runtime.commands.signatures import signature_of
 from crossqueue.runtime.resources import foreign
 from crossqueue.runtime.scheduling.event import Event
+from crossqueue.torch._memory import tensor_of
 
 _SOME_EXTENT = 32
 _lock = threading.Lock()
@@ -161,8 +162,8 @@ class Trace(Rehearsal):
     ) -> None:
         slots, memories = memoryview(call.slots).cast("q").tolist(), []
         for slot, view, _ in arrays:
-            tensor = None if view._buffer is not None else view._storage.tensor
-            self.is_plain &= isinstance(tensor, torch.Tensor)
+            tensor = tensor_of(view)
+            self.is_plain &= tensor is not None
             if self.is_plain:
                 number, slots[slot], _ = self._place(tensor)
                 memories.append((slot, number))

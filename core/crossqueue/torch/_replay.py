@@ -33,7 +33,7 @@ from crossqueue.runtime.gradients.entries import (
 from crossqueue.runtime.gradients.places import Place
 from crossqueue.runtime.gradients.recorder import Recorder
 from crossqueue.runtime.gradients.rules import Ruled
-from crossqueue.torch._memory import Tensors, TensorWatch
+from crossqueue.torch._memory import Tensors, TensorWatch, tensor_of
 from crossqueue.torch._rehearsals import Trace
 from crossqueue.torch._scripts import Script
 
@@ -120,7 +120,7 @@ class Replay(Recorder):
                 self.script.note(cast(Queue, queue), command)
             return super().before_command(queue, plan, accesses, command)
         self.release()
-        self.check_arguments(x.view._storage.tensor for x in accesses if x.view._buffer is None)
+        self.check_arguments(tensor_of(x.view) for x in accesses)
         super().before_command(queue, plan, accesses, command)
         is_derived = isinstance(self.entries[-1], Launched) and not self._after
         if isinstance(command, KernelLaunch) and is_derived:

@@ -15,6 +15,7 @@ from crossqueue.runtime.commands.launches import KernelLaunch
 from crossqueue.runtime.commands.plan import Command, mapped
 from crossqueue.runtime.commands.transfers import Copy, Fill
 from crossqueue.runtime.resources import foreign
+from crossqueue.torch._memory import tensor_of
 from crossqueue.torch._rehearsals import Trace, own_index_arrays, split
 
 
@@ -84,8 +85,8 @@ class Script:
         self._steps.append(_Step(method, first, arguments, keywords, frozenset(memories)))
 
     def _array(self, view: View) -> _Array:
-        trace, tensor = self._trace, None if view._buffer is not None else view._storage.tensor
-        if trace is None or not isinstance(tensor, torch.Tensor):
+        trace, tensor = self._trace, tensor_of(view)
+        if trace is None or tensor is None:
             self.is_usable = False
             return _Array(0, 0, view)
         if (memory := tensor.untyped_storage()) not in trace.memories:

@@ -29,7 +29,8 @@ def gradients(
     ends = _Ends(recorder, began)
     own = [recorder.watch.place(view) for _, view in sources]
     seeded = [ends.seed(*output, seed, own) for output, seed in zip(outputs, seeds, strict=True)]
-    wanted = [ends.source(*source, [seed.place for seed in seeded]) for source in sources]
+    places = [seed.place for seed in seeded]
+    wanted = [ends.source(*source, places) for source in sources]
     found = backward.gradients(list(recorder.entries), recorder.watch.allocator, seeded, wanted)
     recorder.note_gradients([view for _, view in (*outputs, *sources)], found)
     return found
